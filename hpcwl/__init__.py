@@ -1,0 +1,1 @@
+"""Simulation-based cosmological inference from weak-lensing mass maps."""
