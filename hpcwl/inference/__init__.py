@@ -1,0 +1,1 @@
+"""Compression, learnt likelihoods and posterior sampling: arrays in, arrays out."""
