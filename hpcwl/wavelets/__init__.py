@@ -1,0 +1,15 @@
+"""Wavelet statistics of planar maps: scattering coefficients and phase harmonics."""
+
+from hpcwl.wavelets.filters import largest_scale
+from hpcwl.wavelets.harmonics import PhaseHarmonicMoments, PhaseHarmonics
+from hpcwl.wavelets.inputs import PreparedWeight
+from hpcwl.wavelets.scattering import Scattering, ScatteringCoefficients
+
+__all__ = [
+    "PhaseHarmonicMoments",
+    "PhaseHarmonics",
+    "PreparedWeight",
+    "Scattering",
+    "ScatteringCoefficients",
+    "largest_scale",
+]

@@ -1,0 +1,59 @@
+"""Repeatable one-dimensional FFT plans over fixed buffers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from threading import Lock
+
+import ducc0
+import numpy as np
+import pyfftw
+from numpy.typing import NDArray
+
+_PLANNER = Lock()
+
+
+def plan(source: NDArray, target: NDArray[np.complex64], *, forward: bool) -> Callable[[], object]:
+    """Plan an unnormalised FFT along the last axis, which leaves `source` intact.
+
+    The library and the algorithm depend on shapes and strides alone, so every process rounds
+    alike. A real `source` gives the non-negative modes.
+    """
+    if source.dtype == np.float32:
+        return partial(ducc0.fft.r2c, source, axes=(-1,), out=target)
+    if not _has_small_factors(source.shape[-1]):
+        return partial(ducc0.fft.c2c, source, axes=(-1,), forward=forward, out=target)
+    direction = "FFTW_FORWARD" if forward else "FFTW_BACKWARD"
+    with _without_wisdom():
+        return pyfftw.FFTW(source, target, direction=direction, flags=["FFTW_ESTIMATE"]).execute
+
+
+def padded_zeros(batch: int, rows: int, columns: int) -> NDArray[np.complex64]:
+    """A buffer to be read down its columns: an odd row stride spreads them over the cache."""
+    stride = (-(-columns // 4) | 1) * 4
+    return pyfftw.zeros_aligned((batch, rows, stride), np.complex64, n=64)[..., :columns]
+
+
+def zeros(shape: tuple[int, ...], dtype: type) -> NDArray:
+    """A buffer whose alignment, which steers FFTW's choice of plan, is always the same."""
+    return pyfftw.zeros_aligned(shape, dtype, n=64)
+
+
+def _has_small_factors(n: int) -> bool:
+    for prime in (2, 3, 5, 7):
+        while n % prime == 0:
+            n //= prime
+    return n == 1
+
+
+@contextmanager
+def _without_wisdom() -> Iterator[None]:
+    """Hide the process's wisdom, which FFTW would use even for an untimed plan."""
+    with _PLANNER:
+        wisdom = pyfftw.export_wisdom()
+        pyfftw.forget_wisdom()
+        try:
+            yield
+        finally:
+            pyfftw.forget_wisdom()
+            pyfftw.import_wisdom(wisdom)

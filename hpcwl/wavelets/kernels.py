@@ -1,0 +1,193 @@
+"""Numba kernels. They stay in one file, because a cache misses edits to callees elsewhere.
+
+Complex arrays arrive as float32 pairs along the last axis. Sums run in float32 over short
+stretches, which vectorises, and in float64 across them.
+"""
+
+import math
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+STRETCH = 1024
+
+# Sums may be reordered, but NaN and infinity must survive to be reported.
+kernel = numba.njit(cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+
+
+@numba.njit(cache=True, error_model="numpy")
+def standardise(maps: NDArray, out: Floats, units: Doubles) -> None:
+    """Write maps (n, pixels) less their means, in `units` that put them well inside float32.
+
+    A constant map gets the unit 0, and one with NaN or infinity a unit that is not finite.
+    No reordering here: the offset must go before anything is scaled or rounded.
+    """
+    for m in range(len(maps)):
+        pixels, scaled = maps[m], out[m]
+        mean = np.float64(pixels[0])
+        mean += _deviations(pixels, mean)[0] / len(pixels)
+        units[m] = _deviations(pixels, mean)[1] / len(pixels) / 1024
+        gain = 1 / units[m] if units[m] > 1e-300 else 0.0
+        for i in range(len(pixels)):
+            scaled[i] = (pixels[i] - mean) * gain
+
+
+@numba.njit(cache=True)
+def _deviations(pixels: NDArray, centre: float) -> tuple[float, float]:
+    signed = absolute = 0.0
+    for i in range(len(pixels)):
+        deviation = pixels[i] - centre
+        signed, absolute = _add(signed, deviation), _add(absolute, abs(deviation))
+    return signed, absolute
+
+
+@kernel
+def _add(total: float, term: float) -> float:
+    """An addition that may be reordered, inside a kernel where nothing else may."""
+    return total + term
+
+
+@kernel
+def unfold(half: Floats, ny: int, nx: int, y0: int, x0: int, out: Floats) -> None:
+    """Copy a window of modes, from (y0, x0), out of real fields' spectra [kx >= 0, ky].
+
+    Divides by the number of pixels, so that amplitudes do not depend on the grid.
+    """
+    norm = np.float32(1 / (ny * nx))
+    height = out.shape[2] // 2
+    for m in range(len(out)):
+        for row in range(out.shape[1]):
+            kx = (x0 + row) % nx
+            done = 0
+            while done < height:
+                target = out[m, row, 2 * done :]
+                if 2 * kx <= nx:
+                    ky = (y0 + done) % ny
+                    run = min(height - done, ny - ky)
+                    source = half[m, kx, 2 * ky :]
+                    for i in range(2 * run):
+                        target[i] = source[i] * norm
+                else:
+                    ky = -(y0 + done) % ny
+                    run = min(height - done, ky + 1)
+                    source = half[m, nx - kx]
+                    for i in range(run):
+                        mirror = np.uint64(2 * (ky - i))
+                        target[2 * i] = source[mirror] * norm
+                        target[2 * i + 1] = -source[mirror + np.uint64(1)] * norm
+                done += run
+
+
+@kernel
+def apply_filters(
+    spectra: Floats, filters: Floats, offsets: Indices, jobs: Indices, first: int, out: Floats
+) -> None:
+    """Write spectrum times filter for the (spectrum, orientation) `jobs` from `first` on."""
+    for slot in range(min(len(out), len(jobs) - first)):
+        m, l = jobs[first + slot, 0], jobs[first + slot, 1]
+        for row in range(filters.shape[1]):
+            source = spectra[m, offsets[l, 0] + row, offsets[l, 1] :]
+            values, target = filters[l, row], out[slot, row]
+            for i in range(len(values)):
+                target[i] = source[i] * values[i]
+
+
+@kernel
+def mean_modulus(
+    fields: Floats, weights: Floats, which: Indices, first: int, means: Doubles
+) -> None:
+    """Weighted sums of |field|, where field i is job `first` + i and has weight `which`[job]."""
+    for slot in range(min(len(fields), len(means) - first)):
+        total = 0.0
+        for start in range(0, weights.shape[1], STRETCH):
+            w = weights[which[first + slot], start : start + STRETCH]
+            z = fields[slot, 2 * start :]
+            part = np.float32(0)
+            for i in range(len(w)):
+                part += w[i] * math.sqrt(z[2 * i] * z[2 * i] + z[2 * i + 1] * z[2 * i + 1])
+            total += part
+        means[first + slot] = total
+
+
+@kernel
+def keep_modulus(
+    fields: Floats, weights: Floats, which: Indices, first: int, sums: Doubles, moduli: Floats
+) -> None:
+    """As `mean_modulus`, with sums (jobs, 2) of |field| and its square; writes centred `moduli`."""
+    for slot in range(min(len(fields), len(sums) - first)):
+        total = total_square = 0.0
+        for start in range(0, weights.shape[1], STRETCH):
+            w = weights[which[first + slot], start : start + STRETCH]
+            z, u = fields[slot, 2 * start :], moduli[slot, start:]
+            part = part_square = np.float32(0)
+            for i in range(len(w)):
+                square = z[2 * i] * z[2 * i] + z[2 * i + 1] * z[2 * i + 1]
+                modulus = math.sqrt(square)
+                u[i] = modulus
+                part += w[i] * modulus
+                part_square += w[i] * square
+            total += part
+            total_square += part_square
+        sums[first + slot, 0], sums[first + slot, 1] = total, total_square
+        u = moduli[slot]
+        for i in range(len(u)):
+            u[i] -= np.float32(total)
+
+
+@kernel
+def weighted_difference(
+    a: Floats, b: Floats, gains: Floats, weights: Floats, which: Indices, first: int, out: Floats
+) -> None:
+    """Write weight * (gain[0] * a - gain[1] * b) for the fields from `first` on."""
+    for slot in range(min(len(out), len(a) - first)):
+        m = first + slot
+        x, y, w, target = a[m], b[m], weights[which[m]], out[slot]
+        gain_x, gain_y = gains[m, 0], gains[m, 1]
+        for i in range(len(w)):
+            target[i] = w[i] * (gain_x * x[i] - gain_y * y[i])
+
+
+@kernel
+def add_products(
+    left: Floats,
+    left_offset: Indices,
+    right: Floats,
+    right_offset: Indices,
+    weights: Floats,
+    which: Indices,
+    out: Doubles,
+) -> None:
+    """Add to out[m, a, b] the sum of weights[which[m]] * left[m, a] * right[m, b].
+
+    A weight is two-dimensional, and covers the part of each factor that starts at its offset.
+    Taking two of each factor at a time halves the loads; an odd one out is taken twice.
+    """
+    n_left, n_right = left.shape[1], right.shape[1]
+    for m in range(len(left)):
+        for row in range(weights.shape[1]):
+            w = weights[which[m], row]
+            i_left, i_right = left_offset[0] + row, right_offset[0] + row
+            for a in range(0, n_left, 2):
+                x0 = left[m, a, i_left, left_offset[1] :]
+                x1 = left[m, min(a + 1, n_left - 1), i_left, left_offset[1] :]
+                for b in range(0, n_right, 2):
+                    y0 = right[m, b, i_right, right_offset[1] :]
+                    y1 = right[m, min(b + 1, n_right - 1), i_right, right_offset[1] :]
+                    s00 = s01 = s10 = s11 = np.float32(0)
+                    for i in range(len(w)):
+                        s00 += w[i] * x0[i] * y0[i]
+                        s01 += w[i] * x0[i] * y1[i]
+                        s10 += w[i] * x1[i] * y0[i]
+                        s11 += w[i] * x1[i] * y1[i]
+                    out[m, a, b] += s00
+                    if b + 1 < n_right:
+                        out[m, a, b + 1] += s01
+                    if a + 1 < n_left:
+                        out[m, a + 1, b] += s10
+                        if b + 1 < n_right:
+                            out[m, a + 1, b + 1] += s11

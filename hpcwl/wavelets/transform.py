@@ -1,0 +1,97 @@
+"""The wavelet transform that both statistics share: real fields to spectra, and back by filter.
+
+Fields are [y, x] and spectra [kx, ky]. Each 2-D FFT is two 1-D passes that transpose on the
+way, and the pass along y skips the kx that no filter needs. Small fields go in batches.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcwl.wavelets import fft, kernels
+from hpcwl.wavelets.filters import Band, Pair
+from hpcwl.wavelets.kernels import Floats, Indices
+
+# Pixels transformed at once: enough to hide Python's overhead, few enough to stay in cache.
+BATCH_PIXELS = 128 * 128
+
+
+def batch_size(grid: Pair, count: int) -> int:
+    """How many fields to transform at once, when they usually come `count` at a time."""
+    most = max(BATCH_PIXELS // (grid[0] * grid[1]), 1)
+    return max(size for size in range(1, most + 1) if count % size == 0)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rectangle of modes that is kept of a spectrum."""
+
+    corner: Pair
+    size: Pair
+
+    @classmethod
+    def around(cls, bands: Sequence[Band]) -> "Window":
+        y0, x0 = np.min([band.corners.min(axis=0) for band in bands], axis=0).tolist()
+        y1, x1 = np.max([band.corners.max(axis=0) + band.box for band in bands], axis=0).tolist()
+        return cls((y0, x0), (y1 - y0, x1 - x0))
+
+    def empty(self, count: int) -> Floats:
+        """Room for `count` spectra, as real and imaginary pairs."""
+        return np.empty((count, self.size[1], 2 * self.size[0]), np.float32)
+
+    def offsets(self, band: Band) -> Indices:
+        """Row and column at which each of the band's boxes starts in such a spectrum."""
+        return np.ascontiguousarray((band.corners - self.corner)[:, ::-1] * (1, 2))
+
+
+class Analysis:
+    """Turns the real fields written to `fields` (batch, pixels) into windows of their spectra."""
+
+    def __init__(self, grid: Pair, window: Window, batch: int) -> None:
+        ny, nx = grid
+        x0, width = window.corner[1], window.size[1]
+        rows = min(max(-x0, x0 + width - 1), nx // 2) + 1
+        fields = fft.zeros((batch, ny, nx), np.float32)
+        between = fft.padded_zeros(batch, ny, nx // 2 + 1)
+        half = fft.zeros((batch, rows, ny), np.complex64)
+        self.window, self.batch = window, batch
+        self.fields = fields.reshape(batch, -1)
+        self._along_x = fft.plan(fields, between, forward=True)
+        self._along_y = fft.plan(between[..., :rows].swapaxes(1, 2), half, forward=True)
+        self._unfolding = half.view(np.float32), ny, nx, *window.corner
+
+    def write(self, spectra: Floats, first: int) -> None:
+        """Transform the batch, and store as much of it as fits in `spectra` from `first` on."""
+        self._along_x()
+        self._along_y()
+        kernels.unfold(*self._unfolding, spectra[first : first + self.batch])
+
+
+class Synthesis:
+    """Samples one band's wavelet fields on a grid, into `fields` (batch, 2 * pixels).
+
+    Each box is moved to k = 0, so a field is known up to a phase ramp that depends on the
+    filter alone. Moduli and products of two fields of one filter do not see it.
+    """
+
+    def __init__(self, band: Band, grid: Pair, batch: int) -> None:
+        ny, nx = grid
+        width = band.box[1]
+        boxes = fft.zeros((batch, width, ny), np.complex64)
+        between = fft.padded_zeros(batch, nx, ny)
+        fields = fft.zeros((batch, ny, nx), np.complex64)
+        self.grid, self.batch = grid, batch
+        self.fields = fields.view(np.float32).reshape(batch, -1)
+        self.filters = np.repeat(band.values.swapaxes(1, 2), 2, axis=2)
+        self._boxes = boxes.view(np.float32)
+        self._along_y = fft.plan(boxes, between[:, :width], forward=False)
+        self._along_x = fft.plan(between.swapaxes(1, 2), fields, forward=False)
+
+    def batches(self, spectra: Floats, offsets: Indices, jobs: Indices) -> Iterator[int]:
+        """Fill `fields` for each batch of (spectrum, orientation) jobs; yield its first job."""
+        for first in range(0, len(jobs), self.batch):
+            kernels.apply_filters(spectra, self.filters, offsets, jobs, first, self._boxes)
+            self._along_y()
+            self._along_x()
+            yield first
