@@ -2,39 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
-from math import comb
 from typing import Self
 
 import numpy as np
 
 from hpcwl.distributions import Floats
 from hpcwl.inference.preparation import Integers, Standardiser, Weights, sky_folds
-from hpcwl.inference.ridge import fit_ridge
+from hpcwl.inference.ridge import fit_ridge, monomial_factors, monomials
 
 _FOLDS = 50
-_MAX_DEGREE = 4
-_MAX_TERMS = 250
-# Each further power of a parameter is expected to matter this much less.
-_DECAY = 0.2
 # Combinations of standardised summaries that scatter less than this are rounding error.
 _REDUNDANT = 1e-6
 _SCORING_STEPS = 4
 _ARRAYS = ("factors", "rotation", "slope", "intercept", "spread", "whitening")
-
-
-def _factors(count: int) -> Integers:
-    """The factors (degree, terms) of each monomial, as indices into (1, *parameters)."""
-    degree = max(d for d in range(1, _MAX_DEGREE + 1) if d == 1 or comb(count + d, d) <= _MAX_TERMS)
-    return np.array(list(combinations_with_replacement(range(count + 1), degree))[1:]).T
-
-
-def _monomials(context: Floats, factors: Integers) -> Floats:
-    padded = np.vstack([np.ones(len(context)), _DECAY * context.T])
-    terms = padded[factors[0]] / _DECAY
-    for factor in factors[1:]:
-        terms *= padded[factor]
-    return terms.T
 
 
 def _rotation(x: Floats, terms: Floats, folds: Integers) -> Floats:
@@ -64,15 +44,22 @@ def _spread(residuals: Floats, context: Floats, folds: Integers) -> tuple[Floats
     return fit.slope / 2, residuals * np.exp((fit.intercept - fit.out_of_fold) / 2)
 
 
-def _whitening(residuals: Floats, folds: Integers) -> Floats:
-    """The matrix that gives unit variance to residuals which had no part in estimating it."""
+def _whitening(residuals: Floats, folds: Integers, parameter_count: int) -> Floats:
+    """The inverse Cholesky factor of the covariance, widened for the noise of its estimate.
+
+    With N independent mocks, k summaries and p parameters, intervals need a variance larger by
+    (2 (k - p) + 1) / N to first order. Mocks of one sky are not independent, so N is measured:
+    the squared distance of left-out residuals exceeds its ideal value by (k + 1) / N.
+    """
+    size = residuals.shape[1]
     gram = residuals.T @ residuals
     distance = 0.0
     for fold in np.unique(folds):
         left_out = residuals[folds == fold]
         others = (gram - left_out.T @ left_out) / (len(residuals) - len(left_out))
         distance += np.sum(left_out.T * np.linalg.solve(others, left_out.T))
-    covariance = gram / len(residuals) * distance / residuals.size
+    power = (2 * max(size - parameter_count, 0) + 1) / (size + 1)
+    covariance = gram / len(residuals) * (distance / residuals.size) ** power
     return np.linalg.inv(np.linalg.cholesky(covariance)).T
 
 
@@ -108,12 +95,12 @@ class Baseline:
                 f"Validation leaves {usable} mocks, too few for the covariance of {x.shape[1]} "
                 "summaries. Add skies or use fewer summaries."
             )
-        factors = _factors(context.shape[1])
-        terms = _monomials(context, factors)
+        factors = monomial_factors(context.shape[1])
+        terms = monomials(context, factors)
         rotation = _rotation(x, terms, folds)
         mean = fit_ridge(terms, x @ rotation, folds)
         spread, residuals = _spread(x @ rotation - mean.out_of_fold, context, folds)
-        whitening = _whitening(residuals, folds)
+        whitening = _whitening(residuals, folds, context.shape[1])
         arrays = (factors, rotation, mean.slope, mean.intercept, spread, whitening)
         return cls(inputs, conditions, *arrays), residuals @ whitening
 
@@ -132,7 +119,7 @@ class Baseline:
     def whiten(self, summaries: Floats, parameters: Floats) -> tuple[Floats, Floats, Floats]:
         """Whitened residuals, standardised parameters and the log Jacobian, one row per point."""
         context = self.parameters(parameters)
-        mean = _monomials(context, self.factors) @ self.slope + self.intercept
+        mean = monomials(context, self.factors) @ self.slope + self.intercept
         log_scatter = context @ self.spread
         residuals = (self.summaries(summaries) @ self.rotation - mean) * np.exp(-log_scatter)
         return residuals @ self.whitening, context, self._log_volume - log_scatter.sum(axis=1)

@@ -16,9 +16,20 @@ from hpcwl.inference.preparation import (
     sky_folds,
     table,
 )
-from hpcwl.inference.ridge import fit_ridge
+from hpcwl.inference.ridge import fit_ridge, monomial_factors, monomials
 
 _FOLDS = 10
+
+
+def _straightened(inputs: Floats, targets: Floats, folds: Integers) -> Floats:
+    """The inputs without the part of their mean that is not linear in the targets.
+
+    A regression would treat that curvature as noise, and give up information to cancel it.
+    The likelihood can learn it instead. Without a penalty, what follows is then MOPED.
+    """
+    terms = monomials(targets, monomial_factors(targets.shape[1]))
+    curved = terms - terms.mean(axis=0) - targets @ np.linalg.lstsq(targets, terms, rcond=None)[0]
+    return inputs - curved @ fit_ridge(terms, inputs, folds).slope
 
 
 def _stacked_ridge(
@@ -28,10 +39,9 @@ def _stacked_ridge(
     members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
     fits = [fit_ridge(inputs[:, entries], targets, folds) for entries in members]
     count = targets.shape[1]
-    slopes = np.zeros((inputs.shape[1], len(fits), count))
+    slopes = np.zeros((inputs.shape[1], len(fits) * count))
     for index, (entries, fit) in enumerate(zip(members, fits, strict=True)):
-        slopes[entries, index] = fit.slope
-    slopes = slopes.reshape(inputs.shape[1], -1)
+        slopes[entries, index * count : (index + 1) * count] = fit.slope
     intercepts = np.concatenate([fit.intercept for fit in fits])
     estimates = np.hstack([fit.out_of_fold for fit in fits])
 
@@ -51,10 +61,11 @@ def train_linear(
     groups: Integers,
     rng: np.random.Generator,
 ) -> Weights:
-    """Fit one linear map from vectors (n, D) to estimates of the parameters (n, p).
+    """Fit one linear map from vectors (n, D) to one summary for each of the parameters (n, p).
 
     `skies` (n,) gives each mock's sky and `groups` (D,) each entry's statistic. Every group has
     its own cross-validated penalties, so that a long noisy one cannot drown a short precise one.
+    A summary is an estimate of its parameter only to first order.
     """
     data = table("vectors", vectors, len(skies))
     truths = table("parameters", parameters, len(skies))
@@ -64,8 +75,12 @@ def train_linear(
         )
     folds = sky_folds(skies, _FOLDS, rng)
     inputs, outputs = Standardiser.fit("vectors", data), Standardiser.fit_parameters(truths)
+    targets = outputs(truths)
     slope, intercept = _stacked_ridge(
-        inputs(data), outputs(truths), np.asarray(groups)[inputs.varies], folds
+        _straightened(inputs(data), targets, folds),
+        targets,
+        np.asarray(groups)[inputs.varies],
+        folds,
     )
     return inputs.save("input") | outputs.save("output") | {"slope": slope, "intercept": intercept}
 

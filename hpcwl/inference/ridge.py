@@ -1,14 +1,21 @@
-"""Ridge regression with cross-validated penalties."""
+"""Ridge regression with cross-validated penalties, and polynomial features for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from math import comb
 
 import numpy as np
 
 from hpcwl.distributions import Floats
 from hpcwl.inference.preparation import Integers
 
-# Per row, for features of order one. The last leaves only the intercept.
-_PENALTIES = np.append(np.logspace(-9, 3, 25), np.inf)
+# Per row, for features of order one.
+_PENALTIES = np.logspace(-9, 3, 25)
+_MAX_DEGREE = 4
+_MAX_TERMS = 250
+# Each further power of a variable is expected to matter this much less.
+_DECAY = 0.2
 
 
 @dataclass(frozen=True)
@@ -20,10 +27,11 @@ class Ridge:
     out_of_fold: Floats
 
 
-def _slopes(gram: Floats, cross: Floats, rows: int) -> Floats:
-    """Solve the normal equations for every penalty; returns (penalties, features, targets)."""
+def _solver(gram: Floats, cross: Floats, rows: int) -> Callable[[Floats], Floats]:
+    """The slope (d, t) as a function of the penalties (..., 1, t), from one factorisation."""
     power, axes = np.linalg.eigh(gram)
-    return axes @ (axes.T @ cross / (power + rows * _PENALTIES[:, None])[..., None])
+    projected = axes.T @ cross
+    return lambda penalties: axes @ (projected / (power[:, None] + rows * penalties))
 
 
 def fit_ridge(features: Floats, targets: Floats, folds: Integers) -> Ridge:
@@ -37,23 +45,42 @@ def fit_ridge(features: Floats, targets: Floats, folds: Integers) -> Ridge:
         x = x @ span
     gram, cross = x.T @ x, x.T @ y
 
-    predictions = np.empty((len(_PENALTIES), *y.shape))
+    errors, fold_fits = np.zeros((len(_PENALTIES), y.shape[1])), []
     for fold in np.unique(folds):
         inside = folds == fold
         x_out, y_out = x[inside], y[inside]
         rest = rows - len(x_out)
         x_mean, y_mean = -x_out.sum(axis=0) / rest, -y_out.sum(axis=0) / rest
-        slopes = _slopes(
+        solve = _solver(
             gram - x_out.T @ x_out - rest * np.outer(x_mean, x_mean),
             cross - x_out.T @ y_out - rest * np.outer(x_mean, y_mean),
             rest,
         )
-        predictions[:, inside] = (x_out - x_mean) @ slopes + y_mean
+        # Only the part of the targets that the features can reach differs between penalties.
+        q, r = np.linalg.qr(x_out - x_mean)
+        errors += ((r @ solve(_PENALTIES[:, None, None]) - q.T @ (y_out - y_mean)) ** 2).sum(axis=1)
+        fold_fits.append((inside, solve, x_mean, y_mean))
 
-    best = ((predictions - y) ** 2).sum(axis=1).argmin(axis=0)
-    columns = np.arange(y.shape[1])
-    slope = _slopes(gram, cross, rows)[best, :, columns].T
+    best = _PENALTIES[errors.argmin(axis=0)]
+    out_of_fold = np.empty_like(y)
+    for inside, solve, x_mean, y_mean in fold_fits:
+        out_of_fold[inside] = (x[inside] - x_mean) @ solve(best) + y_mean + target_mean
+    slope = _solver(gram, cross, rows)(best)
     if span is not None:
         slope = span @ slope
-    out_of_fold = predictions[best, :, columns].T + target_mean
     return Ridge(slope, target_mean - feature_mean @ slope, out_of_fold)
+
+
+def monomial_factors(count: int) -> Integers:
+    """The factors (degree, terms) of a polynomial's terms, as indices into (1, *variables)."""
+    degree = max(d for d in range(1, _MAX_DEGREE + 1) if d == 1 or comb(count + d, d) <= _MAX_TERMS)
+    return np.array(list(combinations_with_replacement(range(count + 1), degree))[1:]).T
+
+
+def monomials(variables: Floats, factors: Integers) -> Floats:
+    """The terms (n, terms) of standardised variables, scaled so that ridge prefers low powers."""
+    padded = np.vstack([np.ones(len(variables)), _DECAY * variables.T])
+    terms = padded[factors[0]] / _DECAY
+    for factor in factors[1:]:
+        terms *= padded[factor]
+    return terms.T
