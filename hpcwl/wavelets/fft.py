@@ -17,15 +17,15 @@ def plan(source: NDArray, target: NDArray[np.complex64], *, forward: bool) -> Ca
     """Plan an unnormalised FFT along the last axis, which leaves `source` intact.
 
     The library and the algorithm depend on shapes and strides alone, so every process rounds
-    alike. A real `source` gives the non-negative modes.
+    alike. A real `source` gives the non-negative modes. Call this inside `planning`.
     """
     if source.dtype == np.float32:
         return partial(ducc0.fft.r2c, source, axes=(-1,), out=target)
     if not _has_small_factors(source.shape[-1]):
         return partial(ducc0.fft.c2c, source, axes=(-1,), forward=forward, out=target)
     direction = "FFTW_FORWARD" if forward else "FFTW_BACKWARD"
-    with _without_wisdom():
-        return pyfftw.FFTW(source, target, direction=direction, flags=["FFTW_ESTIMATE"]).execute
+    pyfftw.forget_wisdom()  # FFTW would use it even for an untimed plan.
+    return pyfftw.FFTW(source, target, direction=direction, flags=["FFTW_ESTIMATE"]).execute
 
 
 def padded_zeros(batch: int, rows: int, columns: int) -> NDArray[np.complex64]:
@@ -47,11 +47,10 @@ def _has_small_factors(n: int) -> bool:
 
 
 @contextmanager
-def _without_wisdom() -> Iterator[None]:
-    """Hide the process's wisdom, which FFTW would use even for an untimed plan."""
+def planning() -> Iterator[None]:
+    """Give the process its FFTW wisdom back after calls of `plan`. This takes milliseconds."""
     with _PLANNER:
         wisdom = pyfftw.export_wisdom()
-        pyfftw.forget_wisdom()
         try:
             yield
         finally:

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 
 import numpy as np
@@ -86,6 +87,11 @@ class Band:
     @property
     def box(self) -> Pair:
         return self.values.shape[1], self.values.shape[2]
+
+    @cached_property
+    def paired(self) -> NDArray[np.float32]:
+        """The values laid out like a spectrum: [l, kx, ky], twice each to match (re, im) pairs."""
+        return np.repeat(self.values.swapaxes(1, 2), 2, axis=2)
 
 
 def make_band(wavelet: str, shape: Pair, j: int, orientations: int, cutoff: float) -> Band:

@@ -1,6 +1,7 @@
 """The rule that picks a grid for each wavelet field, and weights resampled to such grids."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import ducc0
@@ -8,6 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcwl.wavelets.filters import Band, Pair
+
+# Grids are refined each time the area that a weight covers shrinks by this factor.
+AREA_STEP = 3
 
 
 @dataclass(frozen=True)
@@ -18,15 +22,17 @@ class GridRule:
     cusps at the field's zeros give it Fourier amplitudes that fall as k^-3. With q points per
     cycle and b cycles across the map, aliasing moves a mean by about q^-3 / b, so a constant
     error needs q = `single_cycle` / b^(1/3). A few peaks may dominate a map however large it
-    is, so q never falls below `least`.
+    is, so q never falls below `least`. A mean over a fraction f of the map has an error
+    f^(-1/2) times larger, which a factor f^(-1/6) on q undoes.
     """
 
     single_cycle: float
     least: float
 
-    def grid(self, band: Band, shape: Pair) -> Pair:
+    def grid(self, band: Band, shape: Pair, refinement: int) -> Pair:
         cycles = [band.bandwidth * n / (2 * math.pi) for n in shape]
         density = max(self.single_cycle / math.prod(cycles) ** (1 / 6), self.least)
+        density *= AREA_STEP ** (refinement / 6)
         ny, nx = (
             min(fast_length(max(density * b, box)), n)
             for b, box, n in zip(cycles, band.box, shape, strict=True)
@@ -41,14 +47,25 @@ def fast_length(least: float) -> int:
     return next(octave * e // 8 for e in eighths if octave * e // 8 >= least)
 
 
-def resampled_weight(weight: NDArray[np.float64], grid: Pair) -> NDArray[np.float64]:
-    """Weights (..., ny, nx) for a smaller grid, with the same sum.
+def refinement_for(weight: NDArray[np.float32]) -> int:
+    """How many whole `AREA_STEP`s the effective area of a weight of unit sum is below the map's."""
+    shrinkage = weight.size * float(np.square(weight).sum())
+    return int(math.log(max(shrinkage, 1), AREA_STEP))
 
-    Keeping the lowest modes is the adjoint of Fourier interpolation, so a weighted sum on the
+
+def resampled(weight: NDArray[np.float32], grids: Iterable[Pair]) -> Iterator[NDArray[np.float32]]:
+    """A weight (ny, nx) on each of `grids`, with the same sum.
+
+    Keeping the lowest modes is the adjoint of Fourier interpolation, so a weighted sum on a
     grid equals that of the interpolated field on the map's own pixels.
     """
-    for axis, length in zip((-1, -2), grid[::-1], strict=True):
-        if length < weight.shape[axis]:
-            modes = ducc0.fft.r2c(weight, axes=(axis,)).take(range(length // 2 + 1), axis)
-            weight = ducc0.fft.c2r(modes, axes=(axis,), lastsize=length, forward=False, inorm=2)
-    return weight
+    spectrum = ducc0.fft.r2c(weight)
+    for ny, nx in grids:
+        if (ny, nx) == weight.shape:
+            yield weight
+            continue
+        modes = spectrum[:, : nx // 2 + 1]
+        if ny < len(weight):
+            nyquist = (modes[ny // 2] + modes[-ny // 2]) / 2
+            modes = np.vstack([modes[: ny // 2], nyquist, modes[1 - ny // 2 :]])
+        yield ducc0.fft.c2r(modes, lastsize=nx, forward=False, inorm=2)

@@ -13,15 +13,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from hpcwl.wavelets import inputs, kernels
 from hpcwl.wavelets.base import WaveletStatistic
+from hpcwl.wavelets.filters import Pair
 from hpcwl.wavelets.grids import GridRule
-from hpcwl.wavelets.inputs import PreparedWeight
+from hpcwl.wavelets.inputs import Chunk, PreparedWeight
 from hpcwl.wavelets.kernels import Doubles, Floats, Indices
-from hpcwl.wavelets.transform import Analysis, Synthesis, Window, batch_size
+from hpcwl.wavelets.transform import Level
 
-CORRELATED = GridRule(single_cycle=60, least=24)
-# Fields per batch of the input's FFT that are measured together: one patch of four bins.
-FIELDS_PER_CHUNK = 4
-_NO_OFFSET = np.zeros(2, np.int64)
+# Signed covariances can be far smaller than their factors, so they need the finest grids.
+CORRELATED = GridRule(single_cycle=92, least=32)
+# Maps are measured together up to this many of the input's FFT batches, in whole patches.
+BATCHES_PER_CHUNK = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,31 +36,23 @@ class PhaseHarmonicMoments:
 
 
 @dataclass(frozen=True)
-class _Scale:
-    """The transform of one scale."""
+class _Patches:
+    """A chunk of patches, ready to be filtered. Spectra are (patches * bins, kx, ky)."""
 
-    synthesis: Synthesis
-    offsets: Indices  # Where its boxes lie in the spectrum of a map.
-    analysis: Analysis
-    onward: dict[int, Indices]  # For each j2 >= j, the same in the spectrum of a modulus.
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    """A few patches, ready to be filtered. Spectra are (patches * bins, kx, ky)."""
-
+    chunk: Chunk
     maps: Floats
     noise: Floats | None
-    gains: Floats  # (patches * bins, 2): from the units of map and noise to a common one
-    weight: PreparedWeight
-    which: Indices  # (patches,): the number of each one's weight
+    units: Doubles  # (patches, bins), of the maps
+    common_units: Doubles  # (patches, bins), in which noise is subtracted from maps
+    gains: Floats  # (patches * bins, 2): from the units of map and noise to the common ones
+    jobs: Indices  # (L, patches * bins, 2): for each filter, (spectrum, orientation)
     probes: Floats  # (patches, 2, kx, ky): the weight's spectrum, and i times it
 
     def by_patch(self, array: Floats) -> Floats:
-        return array.reshape(len(self.which), -1, *array.shape[1:])
+        return array.reshape(self.units.shape + array.shape[1:])
 
 
-class PhaseHarmonics(WaveletStatistic):
+class PhaseHarmonics(WaveletStatistic[list[Level]]):
     """Wavelet phase harmonic moments of periodic maps of one shape.
 
     `scales` are increasing integers j, with 0 the finest; output axes follow their order.
@@ -78,8 +71,7 @@ class PhaseHarmonics(WaveletStatistic):
         wavelet: str = "bump",
     ) -> None:
         super().__init__(shape, scales, orientations, wavelet, exact)
-        self._grids.add(self.shape)
-        self._levels = [self._scale(j) for j in range(len(self.scales))]
+        self._fields_per_chunk = BATCHES_PER_CHUNK * self._chunk
 
     def __call__(
         self,
@@ -93,39 +85,30 @@ class PhaseHarmonics(WaveletStatistic):
         """
         maps, noise = self._checked(maps, noise)
         batch, bins, prepared = maps.shape[:-3], maps.shape[-3], self._prepared(weight)
-        which = prepared.index(batch)
         count, n_j = math.prod(batch), len(self.scales)
-        same = np.zeros((2, n_j, count, bins, bins))
-        mixed = np.zeros((n_j, n_j, 2, count, bins, bins))
-        step = max(FIELDS_PER_CHUNK * self._chunk // bins, 1)
+        same = np.empty((count, bins, bins, 2, n_j))
+        mixed = np.empty((count, bins, bins, n_j, n_j, 2))
         with self._busy:
-            for start in range(0, count, step):
-                part = slice(start, min(start + step, count))
-                chunk, units, common = self._load(maps, noise, prepared, which[part], start)
-                for j, level in enumerate(self._levels):
-                    self._measure(level, chunk, same[:, j, part], mixed[j, :, :, part])
-                same[:, :, part] *= units[:, :, None] * units[:, None, :]
-                mixed[:, :, :, part] *= common[:, :, None] * units[:, None, :]
-
-        def arranged(sums: Doubles) -> Doubles:
-            moved = np.moveaxis(sums / self.orientations, (-3, -2, -1), (0, 1, 2))
-            return np.ascontiguousarray(moved).reshape(batch + moved.shape[1:])
-
-        s11, s00 = (same + same.swapaxes(-1, -2)) / 2  # Rounding breaks the symmetry.
-        s01 = mixed[range(n_j), range(n_j), 0]
-        mixed[np.tril_indices(n_j)] = np.nan
-        return PhaseHarmonicMoments(*map(arranged, (s11, s00, s01, mixed)))
-
-    def _scale(self, j: int) -> _Scale:
-        band, window = self._bands[j], Window.around(self._bands[j:])
-        grid = self._add_grid(band, CORRELATED)
-        batch = batch_size(grid, FIELDS_PER_CHUNK * self._chunk)
-        return _Scale(
-            Synthesis(band, grid, batch),
-            self._input.window.offsets(band),
-            Analysis(grid, window, batch),
-            {j2: window.offsets(self._bands[j2]) for j2 in range(j, len(self._bands))},
+            for chunk in prepared.chunks(batch, max(self._fields_per_chunk // bins, 1)):
+                patches = self._load(maps, noise, chunk)
+                same[chunk.members], mixed[chunk.members] = self._measure(patches)
+        a, b = np.triu_indices(bins, 1)
+        same[:, b, a] = same[:, a, b]
+        s01 = mixed[..., range(n_j), range(n_j), 0]
+        mixed[:, :, :, *np.tril_indices(n_j)] = np.nan
+        blocks = same[..., 0, :], same[..., 1, :], s01, mixed
+        return PhaseHarmonicMoments(
+            *(np.ascontiguousarray(block).reshape(batch + block.shape[1:]) for block in blocks)
         )
+
+    def _grids(self, refinement: int) -> list[Pair]:
+        """Each scale's grid, then the map's own for the weight's spectrum."""
+        grids = [self._grid(j, CORRELATED, refinement) for j in range(len(self.scales))]
+        return [*grids, self.shape]
+
+    def _plan(self, grids: list[Pair]) -> list[Level]:
+        scales = range(len(self.scales))
+        return [self._level(j, grids[j], self._fields_per_chunk, scales[j:]) for j in scales]
 
     def _checked(self, maps: ArrayLike, noise: ArrayLike | None) -> tuple[NDArray, NDArray | None]:
         maps = inputs.checked_images("maps", maps, self.shape)
@@ -143,99 +126,101 @@ class PhaseHarmonics(WaveletStatistic):
                 )
         return maps, noise
 
-    def _load(
-        self,
-        maps: NDArray,
-        noise: NDArray | None,
-        weight: PreparedWeight,
-        which: Indices,
-        start: int,
-    ) -> tuple[_Chunk, Doubles, Doubles]:
-        """The patches from `start`, with the units (patches, bins) of maps and of differences."""
-        count, bins = len(which), maps.shape[-3]
-        stretch = start * bins, (start + count) * bins
-        spectra, units = self._spectra("maps", maps, *stretch)
+    def _load(self, maps: NDArray, noise: NDArray | None, chunk: Chunk) -> _Patches:
+        count, bins = len(chunk.members), maps.shape[-3]
+        members = (chunk.members[:, None] * bins + np.arange(bins)).ravel()
+        spectra, units = self._spectra("maps", maps, members)
         noise_spectra, noise_units = None, np.zeros_like(units)
         if noise is not None:
-            noise_spectra, noise_units = self._spectra("noise", noise, *stretch)
+            noise_spectra, noise_units = self._spectra("noise", noise, members)
         common = np.maximum(units, noise_units)
         gains = np.stack([units, noise_units], axis=1) / np.where(common, common, 1)[:, None]
 
-        probes = self._input.window.empty(count)
+        window = self._input.window
+        weight_spectra = self._scratch("weight spectra", window.shape(count))
         for first in range(0, count, self._chunk):
-            numbers = which[first : first + self._chunk]
-            self._input.fields[: len(numbers)] = weight.on_grid[self.shape][numbers]
-            self._input.write(probes, first)
-        probes = np.stack([probes, (1j * probes.view(np.complex64)).view(np.float32)], axis=1)
+            rows = chunk.which[first : first + self._chunk]
+            self._input.fields[: len(rows)] = chunk.weights[self.shape][rows]
+            self._input.write(weight_spectra, first)
+        probes = self._scratch("probes", (count, 2, *weight_spectra.shape[1:]))
+        probes[:, 0] = weight_spectra
+        np.multiply(weight_spectra.view(np.complex64), 1j, out=probes[:, 1].view(np.complex64))
 
-        chunk = _Chunk(spectra, noise_spectra, gains.astype(np.float32), weight, which, probes)
-        return chunk, units.reshape(count, bins), common.reshape(count, bins)
+        jobs = np.stack(np.meshgrid(range(len(members)), range(self.orientations)), axis=-1)
+        units, common = units.reshape(count, bins), common.reshape(count, bins)
+        return _Patches(
+            chunk, spectra, noise_spectra, units, common, gains.astype(np.float32), jobs, probes
+        )
 
-    def _measure(self, level: _Scale, chunk: _Chunk, same: Doubles, mixed: Doubles) -> None:
-        """Add one scale's (s11, s00) to `same` and its [j2, d] covariances to `mixed`."""
-        layer, analysis = level.synthesis, level.analysis
-        count, pixels = len(chunk.maps), math.prod(layer.grid)
-        weights = chunk.weight.on_grid[layer.grid]
-        which = chunk.which.repeat(count // len(chunk.which))
-        fields = np.empty((count, 2 * pixels), np.float32)
-        moduli = np.empty((count, pixels), np.float32)
-        noise_moduli = moduli if chunk.noise is None else np.empty_like(moduli)
-        spectra, sums = analysis.window.empty(count), np.empty((count, 2))
-        patch_weights = weights[chunk.which].reshape(len(chunk.which), *layer.grid)
-        pair_weights = patch_weights.repeat(2, axis=2)
-        for l in range(self.orientations):
-            jobs = np.stack([np.arange(count), np.full(count, l)], axis=1)
-            for first in layer.batches(chunk.maps, level.offsets, jobs):
-                kernels.keep_modulus(layer.fields, weights, which, first, sums, moduli[first:])
-                fields[first : first + layer.batch] = layer.fields[: count - first]
-            _add_grid_products(fields, pair_weights, same[0])
-            _add_grid_products(moduli, patch_weights, same[1])
-            same[0] -= self._mean_products(level, l, chunk)
-            if chunk.noise is not None:
-                for first in layer.batches(chunk.noise, level.offsets, jobs):
-                    target = noise_moduli[first:]
-                    kernels.keep_modulus(layer.fields, weights, which, first, sums, target)
-            for first in range(0, count, analysis.batch):
-                kernels.weighted_difference(
-                    moduli, noise_moduli, chunk.gains, weights, which, first, analysis.fields
-                )
-                analysis.write(spectra, first)
-            self._add_mixed(level, l, chunk.by_patch(spectra), chunk, mixed)
-        mixed *= pixels
+    def _measure(self, patches: _Patches) -> tuple[Doubles, Doubles]:
+        """For each patch and pair of bins: (s11, s00) by j, and Cov(|W|, W) by (j1, j2, d)."""
+        (count, bins), n_j = patches.units.shape, len(self.scales)
+        same, mixed = (
+            np.zeros((2, n_j, count, bins, bins)),
+            np.zeros((n_j, n_j, 2, count, bins, bins)),
+        )
+        for j, level in enumerate(self._planned(patches.chunk.refinement)):
+            for l in range(self.orientations):
+                spectra = self._filter(j, level, l, patches, same[:, j])
+                same[0, j] -= self._product_of_means(j, l, patches)
+                self._add_mixed(j, level, l, spectra, patches, mixed[j])
+            mixed[j] *= math.prod(level.synthesis.grid)
+        second = patches.units[:, None, :] / self.orientations
+        same *= patches.units[:, :, None] * second
+        mixed *= patches.common_units[:, :, None] * second
+        return same.transpose(2, 3, 4, 0, 1), mixed.transpose(3, 4, 5, 0, 1, 2)
 
-    def _mean_products(self, level: _Scale, l: int, chunk: _Chunk) -> Doubles:
+    def _filter(self, j: int, level: Level, l: int, patches: _Patches, same: Doubles) -> Floats:
+        """Add <W W*> and s00 of one filter to `same`, and return spectra of weighted moduli.
+
+        The moduli are centred, and those of the noise are subtracted.
+        """
+        layer, analysis, chunk = level.synthesis, level.analysis, patches.chunk
+        count, pixels = len(patches.maps), math.prod(layer.grid)
+        weights, which = chunk.weights[layer.grid], chunk.which.repeat(patches.units.shape[1])
+        jobs, sums = patches.jobs[l], np.empty((count, 2))
+
+        fields = self._scratch("fields", (count, 2 * pixels))
+        moduli = noise = self._scratch("moduli", (count, pixels))
+        for first in layer.batches(patches.maps, self._offsets[j], jobs):
+            kernels.keep_modulus(layer.fields, weights, which, first, sums, moduli[first:])
+            fields[first : first + layer.batch] = layer.fields[: count - first]
+        kernels.add_covariances(
+            patches.by_patch(fields),
+            patches.by_patch(moduli),
+            weights,
+            chunk.which,
+            same[0],
+            same[1],
+        )
+        if patches.noise is not None:
+            noise = self._scratch("fields", (count, pixels))  # The fields are no longer needed.
+            for first in layer.batches(patches.noise, self._offsets[j], jobs):
+                kernels.keep_modulus(layer.fields, weights, which, first, sums, noise[first:])
+
+        spectra = self._scratch("modulus spectra", analysis.window.shape(count))
+        for first in range(0, count, analysis.batch):
+            kernels.weighted_difference(
+                moduli, noise, patches.gains, weights, which, first, analysis.fields
+            )
+            analysis.write(spectra, first)
+        return patches.by_patch(spectra)
+
+    def _product_of_means(self, j: int, l: int, patches: _Patches) -> Doubles:
         """Re <W_a> <W_b>*, which a weight makes non-zero."""
-        maps = chunk.by_patch(chunk.maps)
-        means = np.zeros((*maps.shape[:2], 2))
-        offset, which = level.offsets[l], np.full(len(maps), l)
-        filters = level.synthesis.filters
-        kernels.add_products(maps, offset, chunk.probes, offset, filters, which, means)
+        maps, offset = patches.by_patch(patches.maps), self._offsets[j][l]
+        means = np.zeros((*patches.units.shape, 2))
+        kernels.add_overlaps(maps, offset, patches.probes, offset, self._bands[j].paired[l], means)
         means *= math.prod(self.shape)
         return np.einsum("mac,mbc->mab", means, means)
 
     def _add_mixed(
-        self, level: _Scale, l1: int, moduli: Floats, chunk: _Chunk, mixed: Doubles
+        self, j1: int, level: Level, l1: int, moduli: Floats, patches: _Patches, mixed: Doubles
     ) -> None:
-        """Correlate spectra of weighted, centred moduli with fields of this and larger scales."""
-        maps = chunk.by_patch(chunk.maps)
-        for d in (0, 1):
-            l2 = (l1 - d) % self.orientations
-            which = np.full(len(maps), l2)
-            for j2 in list(level.onward)[d:]:
-                other = self._levels[j2]
-                kernels.add_products(
-                    moduli,
-                    level.onward[j2][l2],
-                    maps,
-                    other.offsets[l2],
-                    other.synthesis.filters,
-                    which,
-                    mixed[j2, d],
-                )
-
-
-def _add_grid_products(fields: Floats, weights: Floats, out: Doubles) -> None:
-    """Add weighted sums over the grid, for each pair of a patch's fields."""
-    fields = fields.reshape(len(weights), -1, *weights.shape[1:])
-    which = np.arange(len(weights))
-    kernels.add_products(fields, _NO_OFFSET, fields, _NO_OFFSET, weights, which, out)
+        """Correlate one filter's weighted moduli with the fields of its own and larger scales."""
+        maps = patches.by_patch(patches.maps)
+        for j2, offsets in level.onward.items():
+            for d in (0, 1) if j2 > j1 else (0,):
+                l2 = (l1 - d) % self.orientations
+                values, offset = self._bands[j2].paired[l2], self._offsets[j2][l2]
+                kernels.add_overlaps(moduli, offsets[l2], maps, offset, values, mixed[j2, d])

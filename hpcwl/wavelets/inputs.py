@@ -1,7 +1,7 @@
 """Checks on what callers pass in, and the forms in which the transform takes it."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -13,23 +13,40 @@ from hpcwl.wavelets.kernels import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
+class Chunk:
+    """A few elements of a batch, whose weights call for the same grids."""
+
+    members: Indices  # Their places in the flattened batch.
+    refinement: int
+    weights: dict[Pair, Floats]  # By grid: (weights, pixels), each summing to one.
+    which: Indices  # For each member, the row of its weight.
+
+
+@dataclass(frozen=True, eq=False)
 class PreparedWeight:
     """Weights in the form that one transform needs. Made by its `prepare` method."""
 
     owner: str  # The repr of the transform, which fixes the grids.
-    leading: tuple[int, ...]
-    on_grid: dict[Pair, Floats]  # (weights, pixels), each summing to one
+    refinements: Indices  # One for each weight, along the weights' leading axes.
+    on_grids: dict[int, dict[Pair, Floats]]  # By refinement: its weights in order, by grid.
 
-    def index(self, batch: tuple[int, ...]) -> Indices:
-        """For each element of the flattened batch, the number of its weight."""
-        numbers = np.arange(np.prod(self.leading, dtype=int)).reshape(self.leading)
+    def chunks(self, batch: tuple[int, ...], size: int) -> Iterator[Chunk]:
+        """Split a batch, so that no element's grids depend on the weights of the others."""
+        leading, refinements = self.refinements.shape, self.refinements.ravel()
         try:
-            return np.broadcast_to(numbers, batch).flatten()
+            numbers = np.broadcast_to(np.arange(len(refinements)).reshape(leading), batch).ravel()
         except ValueError:
             raise ValueError(
-                f"weight has leading axes {self.leading}, which do not broadcast to the maps' "
-                f"batch axes {batch}. Give one weight for all maps, or match the last batch axes."
+                f"weight has leading axes {leading}, which do not broadcast to the maps' batch "
+                f"axes {batch}. Give one weight for all maps, or match the last batch axes."
             ) from None
+        for refinement, weights in self.on_grids.items():
+            selected = refinements == refinement
+            members = np.flatnonzero(selected[numbers])
+            which = (np.cumsum(selected) - 1)[numbers[members]]
+            for start in range(0, len(members), size):
+                part = slice(start, start + size)
+                yield Chunk(members[part], refinement, weights, which[part])
 
 
 def checked_scales(scales: Iterable[int], shape: Pair) -> tuple[int, ...]:
@@ -84,10 +101,9 @@ def position(flat: int, leading: tuple[int, ...]) -> str:
     return str([int(i) for i in np.unravel_index(flat, leading)]) if leading else ""
 
 
-def normalised_weight(name: str, weight: NDArray) -> NDArray[np.float64]:
+def normalised_weight(name: str, weight: NDArray) -> Floats:
     """One weight map, scaled to sum to one."""
-    weight = weight.astype(np.float64, order="C")
-    least, most = weight.min(), weight.max()
+    least, most = float(weight.min()), float(weight.max())
     if least < 0 or not np.isfinite(most):
         raise ValueError(
             f"{name} holds {least if least < 0 else most}, so weighted means are undefined. "
@@ -97,16 +113,15 @@ def normalised_weight(name: str, weight: NDArray) -> NDArray[np.float64]:
         raise ValueError(
             f"{name} is 0 everywhere, so there is nothing to average. Leave this map out."
         )
-    weight /= most
-    weight[weight < NEGLIGIBLE**2] = 0
-    return weight / weight.sum()
+    scaled = np.divide(weight, most, dtype=np.float64, order="C")
+    scaled[scaled < NEGLIGIBLE**2] = 0
+    scaled /= scaled.sum()
+    return scaled.astype(np.float32)
 
 
-def take_images(images: NDArray, start: int, stop: int) -> NDArray:
-    """A stretch of the flattened batch as native floats (n, pixels), copying no more than that."""
-    if images.ndim == 2 or images.flags.c_contiguous:
-        part = images.reshape(-1, *images.shape[-2:])[start:stop]
-    else:
-        part = images[np.unravel_index(np.arange(start, stop), images.shape[:-2])]
+def take_images(images: NDArray, members: Indices) -> NDArray:
+    """Elements of the flattened batch as native floats (n, pixels), copying no more than those."""
+    images = images[None]
+    part = images[np.unravel_index(members, images.shape[:-2])]
     dtype = np.float32 if images.dtype == np.float32 else np.float64
-    return np.require(part, dtype, ["C", "A", "W"]).reshape(stop - start, -1)
+    return np.ascontiguousarray(part, dtype).reshape(len(members), -1)

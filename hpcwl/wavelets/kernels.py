@@ -110,7 +110,7 @@ def mean_modulus(
             part = np.float32(0)
             for i in range(len(w)):
                 part += w[i] * math.sqrt(z[2 * i] * z[2 * i] + z[2 * i + 1] * z[2 * i + 1])
-            total += part
+            total += float(part)
         means[first + slot] = total
 
 
@@ -131,8 +131,8 @@ def keep_modulus(
                 u[i] = modulus
                 part += w[i] * modulus
                 part_square += w[i] * square
-            total += part
-            total_square += part_square
+            total += float(part)
+            total_square += float(part_square)
         sums[first + slot, 0], sums[first + slot, 1] = total, total_square
         u = moduli[slot]
         for i in range(len(u)):
@@ -153,41 +153,62 @@ def weighted_difference(
 
 
 @kernel
-def add_products(
-    left: Floats,
-    left_offset: Indices,
-    right: Floats,
-    right_offset: Indices,
-    weights: Floats,
-    which: Indices,
-    out: Doubles,
+def add_covariances(
+    fields: Floats, moduli: Floats, weights: Floats, which: Indices, s11: Doubles, s00: Doubles
 ) -> None:
-    """Add to out[m, a, b] the sum of weights[which[m]] * left[m, a] * right[m, b].
+    """Add weighted sums of Re(field_a conj field_b) and modulus_a modulus_b to [patch, a <= b]."""
+    paired = np.empty(2 * STRETCH, np.float32)
+    for m in range(len(fields)):
+        for start in range(0, weights.shape[1], STRETCH):
+            w = weights[which[m], start : start + STRETCH]
+            for i in range(len(w)):
+                paired[2 * i] = paired[2 * i + 1] = w[i]
+            z, u = fields[m], moduli[m]
+            _add_products(z, 2 * start, z, 2 * start, paired[: 2 * len(w)], True, s11[m])
+            _add_products(u, start, u, start, w, True, s00[m])
 
-    A weight is two-dimensional, and covers the part of each factor that starts at its offset.
-    Taking two of each factor at a time halves the loads; an odd one out is taken twice.
+
+@kernel
+def add_overlaps(
+    left: Floats, left_at: Indices, right: Floats, right_at: Indices, box: Floats, out: Doubles
+) -> None:
+    """Add to out[patch, a, b] the sum over a filter's `box` of filter * Re(left_a conj right_b).
+
+    The box starts at row and column `left_at` in one set of spectra, and `right_at` in the other.
     """
-    n_left, n_right = left.shape[1], right.shape[1]
     for m in range(len(left)):
-        for row in range(weights.shape[1]):
-            w = weights[which[m], row]
-            i_left, i_right = left_offset[0] + row, right_offset[0] + row
-            for a in range(0, n_left, 2):
-                x0 = left[m, a, i_left, left_offset[1] :]
-                x1 = left[m, min(a + 1, n_left - 1), i_left, left_offset[1] :]
-                for b in range(0, n_right, 2):
-                    y0 = right[m, b, i_right, right_offset[1] :]
-                    y1 = right[m, min(b + 1, n_right - 1), i_right, right_offset[1] :]
-                    s00 = s01 = s10 = s11 = np.float32(0)
-                    for i in range(len(w)):
-                        s00 += w[i] * x0[i] * y0[i]
-                        s01 += w[i] * x0[i] * y1[i]
-                        s10 += w[i] * x1[i] * y0[i]
-                        s11 += w[i] * x1[i] * y1[i]
-                    out[m, a, b] += s00
-                    if b + 1 < n_right:
-                        out[m, a, b + 1] += s01
-                    if a + 1 < n_left:
-                        out[m, a + 1, b] += s10
-                        if b + 1 < n_right:
-                            out[m, a + 1, b + 1] += s11
+        x, y = left[m].reshape(left.shape[1], -1), right[m].reshape(right.shape[1], -1)
+        for row in range(len(box)):
+            i = (left_at[0] + row) * left.shape[3] + left_at[1]
+            j = (right_at[0] + row) * right.shape[3] + right_at[1]
+            _add_products(x, i, y, j, box[row], False, out[m])
+
+
+@kernel
+def _add_products(
+    x: Floats, x_start: int, y: Floats, y_start: int, w: Floats, upper: bool, out: Doubles
+) -> None:
+    """Add to out[a, b] the sum of w[i] x[a, x_start + i] y[b, y_start + i]; if `upper`, a <= b.
+
+    Taking two rows of each factor at a time halves the loads; an odd one out is taken twice.
+    """
+    for a in range(0, len(x), 2):
+        a1 = min(a + 1, len(x) - 1)
+        for b in range(a if upper else 0, len(y), 2):
+            b1 = min(b + 1, len(y) - 1)
+            s00 = s01 = s10 = s11 = np.float32(0)
+            for i in range(len(w)):
+                # Unsigned indices spare the test for wrap-around, which would stop vectorisation.
+                p, q = np.uint64(x_start + i), np.uint64(y_start + i)
+                x0, x1 = w[i] * x[a, p], w[i] * x[a1, p]
+                s00 += x0 * y[b, q]
+                s01 += x0 * y[b1, q]
+                s10 += x1 * y[b, q]
+                s11 += x1 * y[b1, q]
+            out[a, b] += s00
+            if b1 > b:
+                out[a, b1] += s01
+            if a1 > a:
+                out[a1, b] += s10
+                if b1 > b:
+                    out[a1, b1] += s11

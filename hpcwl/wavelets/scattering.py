@@ -10,15 +10,18 @@ from numpy.typing import ArrayLike
 
 from hpcwl.wavelets import inputs, kernels
 from hpcwl.wavelets.base import WaveletStatistic
-from hpcwl.wavelets.filters import Band
+from hpcwl.wavelets.filters import Pair
 from hpcwl.wavelets.grids import GridRule
-from hpcwl.wavelets.inputs import PreparedWeight
-from hpcwl.wavelets.kernels import Doubles, Floats, Indices
-from hpcwl.wavelets.transform import Analysis, Synthesis, Window, batch_size
+from hpcwl.wavelets.inputs import Chunk, PreparedWeight
+from hpcwl.wavelets.kernels import Doubles, Floats
+from hpcwl.wavelets.transform import Level, Synthesis
 
 # A modulus that is filtered again must be right mode by mode, not only in the mean.
-FILTERED_AGAIN = GridRule(single_cycle=44, least=14)
+FILTERED_AGAIN = GridRule(single_cycle=35, least=12)
 AVERAGED = GridRule(single_cycle=26, least=9)
+
+# The first layer by j1, and the second by j2.
+_Layers = tuple[list[Level], dict[int, Synthesis]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +33,7 @@ class ScatteringCoefficients:
     s2: Doubles  # <U2>, (..., j1, j2, l1, l2); NaN for the pairs of scales left out
 
 
-@dataclass(frozen=True)
-class _Branch:
-    """One first-layer scale, and the second-layer scales that start from it."""
-
-    synthesis: Synthesis
-    offsets: Indices
-    analysis: Analysis
-    onward: dict[int, Indices]  # For each j2, where its boxes lie in the spectrum of U1.
-
-
-class Scattering(WaveletStatistic):
+class Scattering(WaveletStatistic[_Layers]):
     """The two-layer scattering transform of periodic maps of one shape.
 
     `scales` are increasing integers j, with 0 the finest; output axes follow their order.
@@ -61,13 +54,10 @@ class Scattering(WaveletStatistic):
     ) -> None:
         super().__init__(shape, scales, orientations, wavelet, exact)
         self.equal_scales = bool(equal_scales)
-        fields = self._chunk * self.orientations
-        self._jobs = np.stack(np.divmod(np.arange(fields * orientations), orientations), axis=1)
-        self._branches = [self._branch(j1, fields) for j1 in range(len(self.scales))]
-        self._second = {
-            j2: self._synthesis(self._bands[j2], AVERAGED, len(self._jobs))
-            for j2 in self._branches[0].onward
-        }
+        self._skip = 0 if equal_scales else 1
+        # Row i is (spectrum, orientation) for the i-th field of a chunk, in either layer.
+        fields = np.arange(self._chunk * self.orientations**2)
+        self._jobs = np.stack(np.divmod(fields, self.orientations), axis=1)
 
     def __call__(
         self, maps: ArrayLike, weight: ArrayLike | PreparedWeight | None = None
@@ -75,16 +65,14 @@ class Scattering(WaveletStatistic):
         """Measure maps (..., ny, nx). Leading axes of `weight` broadcast to theirs."""
         maps = inputs.checked_images("maps", maps, self.shape)
         batch, prepared = maps.shape[:-2], self._prepared(weight)
-        which = prepared.index(batch)
         count, n_j, n_l = math.prod(batch), len(self.scales), self.orientations
         sums = np.empty((count, n_j, n_l, 2))
-        s2 = np.full((count, n_j, n_j, n_l, n_l), np.nan)
+        s2 = np.empty((count, n_j, n_j, n_l, n_l))
         units = np.empty((count, 1, 1))
         with self._busy:
-            for start in range(0, count, self._chunk):
-                part = slice(start, min(start + self._chunk, count))
-                spectra, units[part, 0, 0] = self._spectra("maps", maps, start, part.stop)
-                self._scatter(spectra, prepared, which[part], sums[part], s2[part])
+            for chunk in prepared.chunks(batch, self._chunk):
+                spectra, units[chunk.members, 0, 0] = self._spectra("maps", maps, chunk.members)
+                sums[chunk.members], s2[chunk.members] = self._scatter(spectra, chunk)
         s2 *= units[..., None, None]
         return ScatteringCoefficients(
             s1=(sums[..., 0] * units).reshape(*batch, n_j, n_l),
@@ -95,41 +83,41 @@ class Scattering(WaveletStatistic):
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"equal_scales": self.equal_scales}
 
-    def _synthesis(self, band: Band, rule: GridRule, count: int) -> Synthesis:
-        grid = self._add_grid(band, rule)
-        return Synthesis(band, grid, batch_size(grid, count))
+    def _grids(self, refinement: int) -> list[Pair]:
+        """The first layer's grid for each scale, then the second's for each scale that it has."""
+        scales = range(len(self.scales))
+        first = [self._grid(j, FILTERED_AGAIN, refinement) for j in scales]
+        return first + [self._grid(j, AVERAGED, refinement) for j in scales[self._skip :]]
 
-    def _branch(self, j1: int, count: int) -> _Branch:
-        band = self._bands[j1]
-        later = range(j1 if self.equal_scales else j1 + 1, len(self.scales))
-        synthesis = self._synthesis(band, FILTERED_AGAIN, count)
-        window = Window.around([self._bands[j2] for j2 in later] or [band])
-        return _Branch(
-            synthesis,
-            self._input.window.offsets(band),
-            Analysis(synthesis.grid, window, synthesis.batch),
-            {j2: window.offsets(self._bands[j2]) for j2 in later},
+    def _plan(self, grids: list[Pair]) -> _Layers:
+        grid, scales = iter(grids), range(len(self.scales))
+        count1, count2 = self._chunk * self.orientations, len(self._jobs)
+        return (
+            [self._level(j, next(grid), count1, scales[j + self._skip :]) for j in scales],
+            {j: self._synthesis(j, next(grid), count2) for j in scales[self._skip :]},
         )
 
-    def _scatter(
-        self, spectra: Floats, weight: PreparedWeight, which: Indices, sums: Doubles, s2: Doubles
-    ) -> None:
-        """Fill in both layers for a chunk of maps, one first-layer scale at a time."""
-        count, n_l = len(spectra), self.orientations
-        which1, which2 = which.repeat(n_l), which.repeat(n_l**2)
+    def _scatter(self, spectra: Floats, chunk: Chunk) -> tuple[Doubles, Doubles]:
+        """(<U1>, <U1^2>) and <U2> for a chunk of maps, one first-layer scale at a time."""
+        levels, second = self._planned(chunk.refinement)
+        count, n_j, n_l = len(spectra), len(self.scales), self.orientations
+        which1, which2 = chunk.which.repeat(n_l), chunk.which.repeat(n_l**2)
         jobs1, jobs2 = self._jobs[: len(which1)], self._jobs[: len(which2)]
-        sums1, means2 = np.empty((len(jobs1), 2)), np.empty(len(jobs2))
-        for j1, branch in enumerate(self._branches):
-            layer, analysis = branch.synthesis, branch.analysis
-            weights, moduli = weight.on_grid[layer.grid], analysis.window.empty(len(jobs1))
-            for first in layer.batches(spectra, branch.offsets, jobs1):
-                kernels.keep_modulus(layer.fields, weights, which1, first, sums1, analysis.fields)
-                if branch.onward:
+        sums1, means2 = np.empty((n_j, len(jobs1), 2)), np.full((n_j, n_j, len(jobs2)), np.nan)
+        for j1, level in enumerate(levels):
+            layer, analysis, sums = level.synthesis, level.analysis, sums1[j1]
+            weights = chunk.weights[layer.grid]
+            moduli = self._scratch("modulus spectra", analysis.window.shape(len(jobs1)))
+            for first in layer.batches(spectra, self._offsets[j1], jobs1):
+                kernels.keep_modulus(layer.fields, weights, which1, first, sums, analysis.fields)
+                if level.onward:
                     analysis.write(moduli, first)
-            sums[:, j1] = sums1.reshape(count, n_l, 2)
-            for j2, offsets in branch.onward.items():
-                layer = self._second[j2]
-                weights = weight.on_grid[layer.grid]
+            for j2, offsets in level.onward.items():
+                layer, means = second[j2], means2[j1, j2]
+                weights = chunk.weights[layer.grid]
                 for first in layer.batches(moduli, offsets, jobs2):
-                    kernels.mean_modulus(layer.fields, weights, which2, first, means2)
-                s2[:, j1, j2] = means2.reshape(count, n_l, n_l)
+                    kernels.mean_modulus(layer.fields, weights, which2, first, means)
+        return (
+            sums1.reshape(n_j, count, n_l, 2).swapaxes(0, 1),
+            means2.reshape(n_j, n_j, count, n_l, n_l).transpose(2, 0, 1, 3, 4),
+        )

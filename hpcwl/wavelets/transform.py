@@ -4,6 +4,7 @@ Fields are [y, x] and spectra [kx, ky]. Each 2-D FFT is two 1-D passes that tran
 way, and the pass along y skips the kx that no filter needs. Small fields go in batches.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -36,9 +37,9 @@ class Window:
         y1, x1 = np.max([band.corners.max(axis=0) + band.box for band in bands], axis=0).tolist()
         return cls((y0, x0), (y1 - y0, x1 - x0))
 
-    def empty(self, count: int) -> Floats:
-        """Room for `count` spectra, as real and imaginary pairs."""
-        return np.empty((count, self.size[1], 2 * self.size[0]), np.float32)
+    def shape(self, count: int) -> tuple[int, int, int]:
+        """The shape of `count` spectra, as real and imaginary pairs."""
+        return count, self.size[1], 2 * self.size[0]
 
     def offsets(self, band: Band) -> Indices:
         """Row and column at which each of the band's boxes starts in such a spectrum."""
@@ -83,7 +84,7 @@ class Synthesis:
         fields = fft.zeros((batch, ny, nx), np.complex64)
         self.grid, self.batch = grid, batch
         self.fields = fields.view(np.float32).reshape(batch, -1)
-        self.filters = np.repeat(band.values.swapaxes(1, 2), 2, axis=2)
+        self._filters = band.paired
         self._boxes = boxes.view(np.float32)
         self._along_y = fft.plan(boxes, between[:, :width], forward=False)
         self._along_x = fft.plan(between.swapaxes(1, 2), fields, forward=False)
@@ -91,7 +92,29 @@ class Synthesis:
     def batches(self, spectra: Floats, offsets: Indices, jobs: Indices) -> Iterator[int]:
         """Fill `fields` for each batch of (spectrum, orientation) jobs; yield its first job."""
         for first in range(0, len(jobs), self.batch):
-            kernels.apply_filters(spectra, self.filters, offsets, jobs, first, self._boxes)
+            kernels.apply_filters(spectra, self._filters, offsets, jobs, first, self._boxes)
             self._along_y()
             self._along_x()
             yield first
+
+
+@dataclass(frozen=True)
+class Level:
+    """One scale on one grid: from a map's spectrum to its fields, and on to spectra of moduli."""
+
+    synthesis: Synthesis
+    analysis: Analysis
+    onward: dict[int, Indices]  # For each scale that follows, its offsets in those spectra.
+
+
+class Scratch:
+    """Named work arrays that outlive a call, because fresh pages cost as much as an FFT."""
+
+    def __init__(self) -> None:
+        self._memory: dict[str, Floats] = {}
+
+    def __call__(self, name: str, shape: tuple[int, ...]) -> Floats:
+        size = math.prod(shape)
+        if name not in self._memory or len(self._memory[name]) < size:
+            self._memory[name] = fft.zeros((size,), np.float32)
+        return self._memory[name][:size].reshape(shape)
