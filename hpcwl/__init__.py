@@ -1,1 +1,30 @@
 """Simulation-based cosmological inference from weak-lensing mass maps."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["PhaseHarmonics", "Scattering", "moments", "sphere_convergence"]
+
+if TYPE_CHECKING:
+    from hpcwl.maps.sphere import sphere_convergence
+    from hpcwl.statistics.moments import moments
+    from hpcwl.wavelets import PhaseHarmonics, Scattering
+
+_HOMES = {
+    "PhaseHarmonics": "hpcwl.wavelets",
+    "Scattering": "hpcwl.wavelets",
+    "moments": "hpcwl.statistics.moments",
+    "sphere_convergence": "hpcwl.maps.sphere",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts quickly."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpcwl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -1,0 +1,5 @@
+"""python -m hpcwl"""
+
+from hpcwl.cli import main
+
+main(prog_name="hpcwl")

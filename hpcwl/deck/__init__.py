@@ -1,0 +1,1 @@
+"""Input decks: their options, loading and consistency checks."""

@@ -1,0 +1,136 @@
+"""The deck as a whole, with the options for statistics, the observation and the analyses."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from hpcwl.deck.suites import Suite
+from hpcwl.deck.survey import Maps, Survey
+from hpcwl.deck.values import Input, Name, Several, Spread
+from hpcwl.maps.sphere import Mode
+from hpcwl.options import Distinct, Options
+from hpcwl.statistics.base import Statistic
+from hpcwl.statistics.moments import Moments
+from hpcwl.statistics.spectra import Power
+from hpcwl.statistics.wavelets import PhaseHarmonics, Scattering
+
+
+class Statistics(Options):
+    """What to measure. An empty table, such as [statistics.wph], takes the paper's settings."""
+
+    moments: Moments | None = None
+    """Second and third moments."""
+    wph: PhaseHarmonics | None = None
+    """Wavelet phase harmonics."""
+    scattering: Scattering | None = None
+    """The scattering transform."""
+    power: Power | None = None
+    """Pseudo power spectra."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.chosen:
+            raise ValueError("names no statistic. Add a table such as [statistics.moments].")
+        return self
+
+    @property
+    def chosen(self) -> dict[str, Statistic]:
+        return {name: statistic for name, statistic in self if statistic is not None}
+
+
+class Observation(Options):
+    """The data to analyse: the mean of some mocks, or shear maps, or convergence maps."""
+
+    suite: Name | None = None
+    """Mocks: their suite. The skies named here take no part in training."""
+    skies: Distinct[NonNegativeInt] | Literal["all"] | None = None
+    """Mocks: sky numbers, or "all"; by default the suite's first."""
+    placements: Distinct[NonNegativeInt] | Literal["all"] = (0,)
+    """Mocks: placement numbers from 0, or "all"."""
+    draws: Distinct[NonNegativeInt] | Literal["all"] = (0,)
+    """Mocks: draw numbers from 0, or "all"."""
+    shear: Several[Input] | None = None
+    """Maps: for each bin, a HEALPix FITS file whose first two columns are the shear."""
+    signs: Literal["healpix", "des", "hsc"] | None = None
+    """For shear: (Q, U) is (e1, e2) for healpix, (-e1, e2) for des and (-e1, -e2) for hsc."""
+    convergence: Several[Input] | None = None
+    """Maps: for each bin, the Kaiser-Squires E map of the masked shear."""
+    noise: Several[Input] | None = None
+    """An independent noise map for each bin, of the same kind as the data."""
+    variance: Several[Input] | None = None
+    """In place of noise for shear: each bin's variance per pixel and component."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        allowed = {
+            "suite": {"suite", "skies", "placements", "draws"},
+            "shear": {"shear", "signs", "noise" if self.noise else "variance"},
+            "convergence": {"convergence", "noise"},
+        }
+        fields = type(self).model_fields
+        given = {key for key, value in self if value != fields[key].default}
+        if not any(getattr(self, kind) and given <= keys for kind, keys in allowed.items()):
+            raise ValueError(
+                f"has {', '.join(sorted(given)) or 'no data'}. Give suite (with any skies, "
+                "placements and draws), or shear (with signs, and noise or variance), or "
+                "convergence (with noise)."
+            )
+        if self.shear and not self.signs:
+            raise ValueError('does not state the signs of its shear. Add signs = "des", say.')
+        return self
+
+
+class Analysis(Options):
+    """A choice of entries, parameters, priors and methods."""
+
+    suite: Name | None = None
+    """The suite to train on; by default the first."""
+    statistics: Distinct[str] | None = None
+    """Statistics ("wph") or their blocks ("wph.s00"); by default all that were measured."""
+    modes: Distinct[Mode] = ("E",)
+    """The convergence modes to use."""
+    bins: Distinct[PositiveInt] | None = None
+    """Keep the entries that use no other bins; by default all."""
+    scales: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """For a statistic or block, the lowest and highest scale to keep, in its own unit."""
+    parameters: Distinct[str] | None = None
+    """Stored parameters to infer; by default those of Omega_m, S8, w and A_IA that vary."""
+    priors: dict[str, Spread] = Field(default_factory=dict)
+    """By default the suite's own distributions. A number holds a parameter fixed."""
+    compressor: Literal["linear", "neural"] = "linear"
+    """One linear compressor, or the paper's network for each statistic and parameter."""
+    split: Literal["skies", "draws"] = "skies"
+    """Train compressor and likelihood on different skies, or on different draws as the paper."""
+    compressor_share: float = Field(0.5, ge=0.1, le=0.9)
+    """The share of skies or draws that trains the compressor."""
+    max_epochs: int = Field(500, ge=1)
+    """A limit for each network, which normally stops earlier on held-out skies."""
+    walkers: int = Field(128, ge=8, le=100_000)
+    """emcee walkers."""
+    autocorrelation_times: float = Field(50, gt=0)
+    """A chain has converged when it is this many autocorrelation times long."""
+    max_steps: int = Field(20_000, ge=10)
+    """A chain that has not converged by then fails its check."""
+
+
+class Inference(Analysis):
+    """Defaults for every analysis, and where training and sampling run."""
+
+    ranks: int = Field(32, ge=1)
+    """How many ranks share out the networks and chains while the others sleep."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where torch trains. "auto" takes a GPU if there is one."""
+
+
+class Deck(Options):
+    """Everything that a run depends on."""
+
+    seed: NonNegativeInt = 0
+    """The root of every random stream."""
+    maps: Maps = Maps()
+    survey: Survey
+    suites: dict[Name, Suite] = Field(min_length=1)
+    statistics: Statistics
+    observation: Observation | None = None
+    inference: Inference = Inference()
+    analyses: dict[Name, Analysis] = Field(default_factory=dict)

@@ -1,0 +1,52 @@
+"""Errors that a user can mend, shown without a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault: the deck key or file that holds it, its cause and its remedy."""
+
+    where: str
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"  {self.where}: {self.cause}\n    {self.remedy}"
+
+
+class InputError(Exception):
+    """A bad deck or input file. Commands end with status 2."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+    def report(self) -> str:
+        count = len(self.problems)
+        return f"Found {count} problem{'s' * (count != 1)}; nothing more was run.\n\n{self}"
+
+
+def refuse(where: object, cause: str, remedy: str) -> InputError:
+    """The error for a single problem, ready to raise."""
+    return InputError(Problem(str(where), cause, remedy))
+
+
+@contextmanager
+def collecting(problems: list[Problem]) -> Iterator[None]:
+    """Add a block's input errors to `problems`, so that all can be reported together."""
+    try:
+        yield
+    except InputError as error:
+        problems.extend(error.problems)
+
+
+def explained(where: str, error: ValueError) -> Problem:
+    """A problem from a ValueError, whose last sentence is its remedy."""
+    cause, _, remedy = str(error).rpartition(". ")
+    return Problem(where, cause + ".", remedy)

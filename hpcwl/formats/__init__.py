@@ -1,0 +1,1 @@
+"""Outside file formats. Readers normalise ordering, byte order, type, mask and sign."""

@@ -1,0 +1,52 @@
+"""Chains as GetDist text."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hpcwl.arrays import Floats
+from hpcwl.formats.files import replacing, write_text
+
+_LATEX = {
+    "Omega_m": r"\Omega_\mathrm{m}",
+    "S8": "S_8",
+    "sigma_8": r"\sigma_8",
+    "n_s": r"n_\mathrm{s}",
+    "Omega_b_h2": r"\Omega_\mathrm{b} h^2",
+    "m_nu": r"m_\nu",
+    "A_IA": r"A_\mathrm{IA}",
+    "eta_IA": r"\eta_\mathrm{IA}",
+    "b_source": r"b_\mathrm{source}",
+}
+
+
+def write_chain(
+    root: Path,
+    samples: Mapping[str, Floats],
+    log_posterior: Floats,
+    ranges: Mapping[str, tuple[float, float]],
+) -> None:
+    """Write `root`.txt, .paramnames and .ranges. Parameters without a range are derived."""
+    names = [f"{name}{'' if name in ranges else '*'}\t{_latex(name)}\n" for name in samples]
+    write_text(root.with_suffix(".paramnames"), "".join(names))
+    limits = [
+        "\t".join([name, *(repr(end) if np.isfinite(end) else "N" for end in ends)]) + "\n"
+        for name, ends in ranges.items()
+    ]
+    write_text(root.with_suffix(".ranges"), "".join(limits))
+    columns = [np.ones_like(log_posterior), -log_posterior, *samples.values()]
+    with replacing(root.with_suffix(".txt")) as scratch:
+        header = " ".join(["weight", "minus_log_posterior", *samples])
+        np.savetxt(scratch, np.column_stack(columns), fmt="%.9g", header=header)
+
+
+def read_samples(root: Path) -> dict[str, Floats]:
+    """The equally weighted samples of each parameter."""
+    table = np.genfromtxt(root.with_suffix(".txt"), names=True)
+    return {name: table[name] for name in (table.dtype.names or ())[2:]}
+
+
+def _latex(name: str) -> str:
+    return _LATEX.get(name, re.sub(r"_(\d+)$", r"_{\1}", name).replace("dz", r"\Delta z"))

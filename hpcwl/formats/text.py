@@ -1,0 +1,111 @@
+"""Tables of numbers in text, as editors and spreadsheets save them."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hpcwl.arrays import Floats
+from hpcwl.errors import refuse
+
+MOST_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """The rows that start with a number, and the names on the last line above them."""
+
+    path: Path
+    names: list[str]  # In lower case; empty if no line above has one name for each column.
+    rows: list[tuple[int, list[str]]]  # Line number and cells.
+    decimal_comma: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0][1])
+
+    def column(self, which: int | str) -> Floats:
+        """One column of finite numbers, by position or by name in any letter case."""
+        if isinstance(which, str) and which.lower() not in self.names:
+            found = ", ".join(self.names) or "no names"
+            raise refuse(
+                self.path, f'has no column "{which}" (found {found}).', "Add it to the header row."
+            )
+        position = self.names.index(which.lower()) if isinstance(which, str) else which
+        values = []
+        for line, cells in self.rows:
+            cell = cells[position] if position < len(cells) else ""
+            value = _number(cell, self.decimal_comma)
+            if value is None or not np.isfinite(value):
+                raise refuse(
+                    self.path,
+                    f'line {line}, column {position + 1}: "{cell}" is not a finite number.',
+                    "Correct it, or start the line with # to leave it out.",
+                )
+            values.append(value)
+        return np.array(values)
+
+
+def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
+    """A UTF-8 file, with or without a byte-order mark."""
+    try:
+        if path.stat().st_size > most_bytes:
+            raise refuse(path, f"is larger than {most_bytes >> 20} MB.", "Is it the right file?")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
+        raise refuse(path, f"is not UTF-8 text ({error}).", "Save it as UTF-8.") from error
+    except OSError as error:
+        raise refuse(path, f"cannot be read ({error.strerror}).", "Check the path.") from error
+
+
+def read_table(path: Path) -> TextTable:
+    """Read cells separated by semicolons, tabs, commas or spaces.
+
+    Blank rows and # comments are skipped, and so are titles above the first row of numbers.
+    """
+    lines = [(n, line) for n, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
+    data = [line for _, line in lines if not line.lstrip().startswith("#")]
+    middle = data[len(data) // 2].split("#")[0].strip(" ") if data else ""
+    separator = next((mark for mark in ";\t|," if mark in middle), " ")
+    decimal_comma = separator != ","
+    above: list[list[str]] = []
+    rows: list[tuple[int, list[str]]] = []
+    for number, line in lines:
+        comment = line.lstrip().startswith("#")
+        cells = _cells(line.lstrip("# ").split("#")[0], separator)
+        if not any(cells) or (comment and rows):
+            continue
+        if not comment and (rows or _is_data(cells, decimal_comma)):
+            rows.append((number, cells))
+        else:
+            above.append([cell.lower() for cell in cells])
+    if not rows:
+        raise refuse(path, "has no rows of numbers.", "Give one row a line, with one separator.")
+    while not any(cells[0] for _, cells in rows):  # A spreadsheet's empty first column.
+        rows, above = [(n, cells[1:]) for n, cells in rows], [cells[1:] for cells in above]
+    width = min(len(cells) for _, cells in rows)
+    names = next((cells for cells in reversed(above) if len(cells) >= width), [])
+    return TextTable(path, names, rows, decimal_comma)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.split()
+    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_data(cells: list[str], decimal_comma: bool) -> bool:
+    """A row with a slip in one cell must be reported, not skipped as a title."""
+    numbers = sum(_number(cell, decimal_comma) is not None for cell in cells)
+    return 2 * numbers >= sum(map(bool, cells))
+
+
+def _number(cell: str, decimal_comma: bool) -> float | None:
+    try:
+        return float(cell.replace(",", ".") if decimal_comma else cell)
+    except ValueError:
+        return None

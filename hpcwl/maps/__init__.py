@@ -1,0 +1,1 @@
+"""Mass maps, their transforms and their planar patches."""

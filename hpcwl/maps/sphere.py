@@ -1,0 +1,138 @@
+"""Kaiser-Squires mass maps of a footprint on the sphere."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hpcwl.arrays import Alm, Floats, Ints, Singles
+from hpcwl.maps import harmonics
+from hpcwl.maps.harmonics import Band
+from hpcwl.maps.healpix import nside_of
+from hpcwl.maps.patches import Tiling, patch_side, tile
+
+Mode = Literal["E", "B"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SphereLayout:
+    """What the maps of every mock and of the data share: pixels, band limit and patches."""
+
+    nside: int
+    lmax: int
+    bins: int
+    pixels: Ints  # The footprint, as increasing RING indices.
+    exact: bool = False
+    mask_convergence: bool = False
+
+    @cached_property
+    def band(self) -> Band:
+        return Band.covering(self.nside, self.pixels)
+
+    @cached_property
+    def in_band(self) -> Ints:
+        return self.pixels - self.band.start
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return tile(self.nside, self.pixels)
+
+    @property
+    def patch_shape(self) -> tuple[int, int]:
+        return patch_side(self.nside), patch_side(self.nside)
+
+    def on_footprint(self, alm: Alm) -> Singles:
+        """One scalar field's values at the footprint's pixels."""
+        return harmonics.synthesise(alm, self.lmax, self.band).take(self.in_band)
+
+    def patches(self, alm: Alm) -> Singles:
+        """Patches (maps, count, side, side) of scalar fields (maps, n)."""
+        return np.stack([self.tiling.cut(self.on_footprint(one)) for one in alm])
+
+    def from_shear(self, shear: Singles) -> dict[Mode, Alm]:
+        """Convergence coefficients (bins, n) of shear (bins, 2, footprint pixels)."""
+        e, b = np.stack(
+            [harmonics.kaiser_squires(self._spread(one), self.lmax, self.band) for one in shear], 1
+        )
+        if self.mask_convergence:
+            e, b = (self.from_cut(np.stack([*map(self.on_footprint, alm)])) for alm in (e, b))
+        return {"E": e, "B": b}
+
+    def from_cut(self, convergence: Singles) -> Alm:
+        """Coefficients (bins, n) of maps (bins, footprint pixels) that are zero elsewhere."""
+        spread = self._spread(convergence)[:, None]
+        return np.concatenate([harmonics.analyse(one, self.lmax, self.band) for one in spread])
+
+    def _spread(self, values: Singles) -> Singles:
+        maps = np.zeros((len(values), self.band.size), np.float32)
+        for target, source in zip(maps, values, strict=True):
+            target[self.in_band] = source
+        return maps
+
+
+@dataclass(frozen=True, eq=False)
+class SphereMaps:
+    """The convergence of one mock or observation, as coefficients (bins, n) by mode."""
+
+    layout: SphereLayout
+    alm: dict[Mode, Alm]
+    noise: "SphereMaps | None" = None  # An independent noise map, for the noise terms.
+    _patches: dict[Mode, Singles] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def from_shear(
+        cls, layout: SphereLayout, shear: Singles, noise: Singles | None
+    ) -> "SphereMaps":
+        """Invert shear and its noise map, both (bins, 2, footprint pixels)."""
+        noise_maps = None if noise is None else cls(layout, layout.from_shear(noise))
+        return cls(layout, layout.from_shear(shear), noise_maps)
+
+    @property
+    def required_noise(self) -> "SphereMaps":
+        if self.noise is None:
+            raise ValueError("These maps have no noise map. Give one, or subtract no noise terms.")
+        return self.noise
+
+    def patches(self, mode: Mode) -> Singles:
+        """Patches (bins, count, side, side), cut once for all statistics."""
+        if mode not in self._patches:
+            self._patches[mode] = self.layout.patches(self.alm[mode])
+        return self._patches[mode]
+
+
+def checked_maps(maps: ArrayLike) -> Floats:
+    """A caller's RING maps as native floats, with UNSEEN and masked pixels set to zero."""
+    if np.iscomplexobj(maps):
+        raise ValueError("The maps are complex. Give each real component as a map of its own.")
+    values = np.ma.filled(np.ma.asarray(maps), 0).astype(np.float64)
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"{np.count_nonzero(~np.isfinite(values))} pixels are NaN or infinite. "
+            "Set unobserved pixels to zero or healpy.UNSEEN."
+        )
+    values[values < -1e29] = 0
+    return values
+
+
+def sphere_convergence(
+    q: ArrayLike, u: ArrayLike, lmax: int | None = None
+) -> tuple[Floats, Floats]:
+    """E- and B-mode convergence of full-sky RING shear maps (Kaiser & Squires 1993).
+
+    `q` and `u` have shape (..., npix) and HEALPix signs: positive Q is stretched north-south.
+    Only 2 <= l <= `lmax` is kept; the default is 2 nside.
+    """
+    q, u = checked_maps(q), checked_maps(u)
+    if q.shape != u.shape or not q.ndim:
+        raise ValueError(f"q has shape {q.shape} and u {u.shape}. Give maps of the same shape.")
+    nside = nside_of(q.shape[-1])
+    lmax = 2 * nside if lmax is None else lmax
+    harmonics.check_band_limit(nside, lmax)
+    band = Band.whole(nside)
+    for index in np.ndindex(q.shape[:-1]):
+        shear = np.array([q[index], u[index]], np.float32)
+        for target, alm in zip((q, u), harmonics.kaiser_squires(shear, lmax, band), strict=True):
+            target[index] = harmonics.synthesise(alm, lmax, band)
+    return q, u

@@ -1,0 +1,1 @@
+"""The communicator, work pool and row store: the only code that imports mpi4py."""

@@ -1,0 +1,84 @@
+"""The ranks of a job: waiting without spinning, and failing together."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+from mpi4py import MPI
+
+from hpcwl.errors import InputError, refuse
+
+T = TypeVar("T")
+_LAUNCHER_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+
+
+class Team:
+    """A communicator. Rank 0 is its root."""
+
+    def __init__(self, comm: MPI.Intracomm = MPI.COMM_WORLD) -> None:
+        self.comm, self.rank, self.size = comm, comm.rank, comm.size
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    def say(self, text: str) -> None:
+        """Print once for the whole team."""
+        if self.is_root:
+            print(text, flush=True)
+
+    def wait(self, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """A barrier that sleeps, where MPI's own would keep a core busy."""
+        request, pause_s = self.comm.Ibarrier(), 1e-4
+        while not request.Test():
+            meanwhile()
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, 0.02)
+
+    def from_root(self, make: Callable[[], T]) -> T:
+        """What the root makes, on every rank. Bad input ends them all with status 2."""
+        made = None
+        if self.is_root:
+            try:
+                made = (make(),)
+            except InputError as error:
+                print(error.report(), file=sys.stderr, flush=True)
+        self.wait()
+        shared = self.comm.bcast(made) if self.size > 1 else made
+        if shared is None:
+            raise SystemExit(2)
+        return (made or shared)[0]
+
+    def first(self, size: int) -> "Team | None":
+        """The team of the first `size` ranks; None on the others."""
+        comm = self.comm.Split(0 if self.rank < size else MPI.UNDEFINED, self.rank)
+        return Team(MPI.Intracomm(comm)) if self.rank < size else None
+
+    def check_launcher(self) -> None:
+        """Refuse to be one of several lone ranks that would all write the same files."""
+        for name in _LAUNCHER_SIZES:
+            if self.size == 1 and int(os.environ.get(name, 1)) > 1:
+                raise refuse(
+                    name,
+                    f"the launcher started {os.environ[name]} tasks, but MPI sees only one.",
+                    "Use the mpiexec of the MPI that mpi4py loads, or srun --mpi=pmi2.",
+                )
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """End every rank at once, since the others would wait for this one for ever."""
+        context = "".join(f", {note}" for note in getattr(error, "__notes__", ()))
+        if isinstance(error, KeyboardInterrupt):
+            status, text = 75, "Interrupted. Run the same command to resume."
+        elif isinstance(error, InputError):
+            status, text = 2, f"Rank {self.rank} stopped{context}:\n{error}"
+        else:
+            trace = "".join(traceback.format_exception(error))
+            status, text = 1, f"{trace}Rank {self.rank} failed{context}: {error}"
+        print(text, file=sys.stderr, flush=True)
+        if self.size > 1:
+            time.sleep(0.2)  # Launchers drop output that is still on its way when a rank aborts.
+            self.comm.Abort(status)
+        raise SystemExit(status)

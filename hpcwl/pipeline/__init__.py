@@ -1,0 +1,3 @@
+"""The driver and its stages."""
+
+STAGES = "mocks", "observe", "train", "sample", "validate", "report"

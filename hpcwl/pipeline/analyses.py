@@ -1,0 +1,215 @@
+"""Work out which entries, mocks and priors each analysis uses, and refuse unsound choices."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcwl.arrays import Flags, Ints
+from hpcwl.deck.load import suggestion
+from hpcwl.deck.models import Analysis, Inference
+from hpcwl.deck.values import Spread
+from hpcwl.errors import InputError, Problem, collecting, refuse
+from hpcwl.pipeline.suites import SuitePlan
+from hpcwl.skies.design import even_share
+from hpcwl.statistics.base import Label
+
+_USUAL_PARAMETERS = "Omega_m", "S8", "w", "A_IA"
+_FEWEST_SKIES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalysisPlan:
+    """An analysis with nothing left to defaults. Rows count within its suite."""
+
+    name: str
+    options: Analysis
+    suite: SuitePlan
+    parameters: tuple[str, ...]
+    groups: list[Ints]  # Positions in the data vector, for each statistic that is compressed alone.
+    compressor_rows: Ints
+    likelihood_rows: Ints
+
+
+def plan_analysis(
+    name: str,
+    own: Analysis,
+    shared: Inference,
+    suites: Mapping[str, SuitePlan],
+    labels: Sequence[Label],
+    observed_skies: Mapping[str, Ints],
+) -> AnalysisPlan:
+    """Fill an analysis in from [inference], its suite and the labels."""
+
+    def where(key: str) -> str:
+        return f"analyses.{name}.{key}" if key not in inherited else f"inference.{key}"
+
+    inherited = (shared.model_fields_set - own.model_fields_set) & set(Analysis.model_fields)
+    options = own.model_copy(update={key: getattr(shared, key) for key in inherited})
+    suite_name = options.suite or next(iter(suites))
+    if suite_name not in suites:
+        raise refuse(where("suite"), f'"{suite_name}" is no suite.', suggestion(suite_name, suites))
+    suite = suites[suite_name]
+    parameters = options.parameters or tuple(filter(suite.varies, _USUAL_PARAMETERS))
+    problems: list[Problem] = []
+    with collecting(problems):
+        groups = _groups(options, labels, {key: where(key) for key in Analysis.model_fields})
+    with collecting(problems):
+        _check_parameters(where("parameters"), parameters, suite, options.walkers)
+        priors = _priors(f"analyses.{name}.priors", own.priors, shared.priors, parameters, suite)
+    with collecting(problems):
+        usable = ~np.isin(suite.index["sky"], observed_skies.get(suite_name, []))
+        for_compressor = _split(f"analyses.{name}", options, suite, usable)
+    if problems:
+        raise InputError(*problems)
+    used = [labels[entry] for group in groups for entry in group]
+    filled = {
+        "suite": suite_name,
+        "parameters": parameters,
+        "priors": priors,
+        "statistics": options.statistics or tuple(dict.fromkeys(label.name for label in used)),
+        "bins": options.bins or tuple(sorted({b for label in used for b in label.bins})),
+    }
+    return AnalysisPlan(
+        name=name,
+        options=options.model_copy(update=filled),
+        suite=suite,
+        parameters=parameters,
+        groups=groups,
+        compressor_rows=np.flatnonzero(usable & for_compressor),
+        likelihood_rows=np.flatnonzero(usable & ~for_compressor),
+    )
+
+
+def _names(label: Label) -> tuple[str, str]:
+    """A label answers to its block's name and to its statistic's."""
+    return label.name, label.name.partition(".")[0]
+
+
+def _groups(options: Analysis, labels: Sequence[Label], where: Mapping[str, str]) -> list[Ints]:
+    names = dict.fromkeys(name for label in labels for name in _names(label)[::-1])
+    choices: dict[str, tuple[Iterable[object], Iterable[object]]] = {
+        "statistics": (options.statistics or (), names),
+        "scales": (options.scales, names),
+        "modes": (options.modes, dict.fromkeys(label.mode for label in labels)),
+        "bins": (options.bins or (), dict.fromkeys(b for label in labels for b in label.bins)),
+    }
+    problems = [
+        Problem(where[key], f'"{item}" is not measured.', suggestion(str(item), map(str, known)))
+        for key, (given, known) in choices.items()
+        for item in given
+        if item not in known
+    ]
+    if problems:
+        raise InputError(*problems)
+    groups: dict[str, list[int]] = {}
+    kept: set[str] = set()
+    for entry, label in enumerate(labels):
+        if _selects(options, label):
+            kept.update(_names(label))
+            # The paper compresses S01 and C01 together.
+            groups.setdefault(label.name.replace("wph.c01", "wph.s01"), []).append(entry)
+    lost = [name for name in options.statistics or () if name not in kept]
+    if lost or not kept:
+        what = ", ".join(lost) or "any statistic"
+        cause = f"the cuts on modes, bins and scales leave nothing of {what}."
+        raise refuse(where["statistics"], cause, "Scales are in arcmin, j or ell, as labelled.")
+    return [np.array(entries) for entries in groups.values()]
+
+
+def _selects(options: Analysis, label: Label) -> bool:
+    ranges = [options.scales[name] for name in _names(label) if name in options.scales]
+    return (
+        (options.statistics is None or any(name in options.statistics for name in _names(label)))
+        and label.mode in options.modes
+        and (options.bins is None or set(label.bins) <= set(options.bins))
+        and all(low <= scale <= high for low, high in ranges for scale in label.scales)
+    )
+
+
+def _check_parameters(
+    where: str, parameters: Sequence[str], suite: SuitePlan, walkers: int
+) -> None:
+    stored = [name for name in suite.parameters.dtype.names or () if name != "nz_realisation"]
+    problems = [
+        Problem(where, f'"{name}" is fixed in suite "{suite.name}".', "Give it a distribution.")
+        if name in stored
+        else Problem(where, f'"{name}" is no stored parameter.', suggestion(name, stored))
+        for name in parameters
+        if name not in stored or not suite.varies(name)
+    ]
+    amplitudes = {"Omega_m", "S8", "sigma_8"}
+    free = sum(map(suite.varies, amplitudes)) - 1
+    if not parameters:
+        cause = f'none of {", ".join(_USUAL_PARAMETERS)} varies in suite "{suite.name}".'
+        problems.append(Problem(where, cause, "Give them distributions, or name other parameters."))
+    elif not problems and len(amplitudes.intersection(parameters)) > max(free, 1):
+        cause = "one of Omega_m, S8 and sigma_8 follows from the others."
+        problems.append(Problem(where, cause, "Leave one out; it is reported as derived."))
+    if walkers < 4 * len(parameters):
+        problems.append(
+            Problem(where, f"too many for {walkers} walkers.", "Use 4 walkers for each.")
+        )
+    if problems:
+        raise InputError(*problems)
+
+
+def _priors(
+    where: str,
+    own: Mapping[str, Spread],
+    shared: Mapping[str, Spread],
+    parameters: Sequence[str],
+    suite: SuitePlan,
+) -> dict[str, Spread]:
+    problems = [
+        Problem(
+            f"{where}.{name}",
+            "is not among the inferred parameters, so this prior would have no effect.",
+            "Add it to parameters, or change how the suite draws it.",
+        )
+        for name in own
+        if name not in parameters
+    ]
+    priors = {}
+    for name in parameters:
+        if prior := own.get(name) or shared.get(name) or suite.drawn_from(name):
+            priors[name] = prior
+            with collecting(problems):
+                _check_simulated(f"{where}.{name}", prior, suite, name)
+        else:
+            cause = f'is needed, since suite "{suite.name}" states no distribution for it.'
+            problems.append(Problem(f"{where}.{name}", cause, "Add {uniform = [low, high]}."))
+    if not problems and all(prior.fixed is not None for prior in priors.values()):
+        problems.append(Problem(where, "fixes every parameter.", "Leave at least one free."))
+    if problems:
+        raise InputError(*problems)
+    return priors
+
+
+def _check_simulated(where: str, prior: Spread, suite: SuitePlan, name: str) -> None:
+    """A learnt likelihood means nothing far from its training set."""
+    if design := suite.drawn_from(name):
+        low, high = design.quantile(np.array([1e-4, 1 - 1e-4]))
+    else:
+        low, high = suite.parameters[name].min(), suite.parameters[name].max()
+    lowest, highest = prior.quantile(np.array([0.005, 0.995]))
+    if lowest < low - 0.1 * (high - low) or highest > high + 0.1 * (high - low):
+        raise refuse(
+            where,
+            f'reaches beyond what suite "{suite.name}" simulates, {low:.4g} to {high:.4g}.',
+            "Narrow the prior, or widen the suite.",
+        )
+
+
+def _split(where: str, options: Analysis, suite: SuitePlan, usable: Flags) -> Flags:
+    """Which mocks train the compressor. The likelihood trains on the others."""
+    by = "sky" if options.split == "skies" else "draw"
+    for_compressor = even_share(suite.index[by], options.compressor_share)
+    for role, rows in ("compressor", for_compressor), ("likelihood", ~for_compressor):
+        if (skies := len(np.unique(suite.index["sky"][usable & rows]))) < _FEWEST_SKIES:
+            raise refuse(
+                where,
+                f"leaves {skies} skies to train the {role}, which needs {_FEWEST_SKIES}.",
+                f"Give suites.{suite.name} more {options.split}.",
+            )
+    return for_compressor

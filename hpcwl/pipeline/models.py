@@ -1,0 +1,85 @@
+"""Trained models in a run folder: plain arrays, and an index for each analysis."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hpcwl.arrays import Floats
+from hpcwl.formats.files import replacing, require_version, write_json
+from hpcwl.inference.compression import compress
+from hpcwl.inference.likelihood import StackedLikelihood
+
+FORMAT_VERSION = 1
+Weights = dict[str, np.ndarray]
+
+
+def digest(*parts: object) -> str:
+    """A name for whatever was made from these arrays and plain values."""
+    total = hashlib.sha256()
+    for part in parts:
+        data = part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
+        total.update(hashlib.sha256(data).digest())
+    return total.hexdigest()[:20]
+
+
+def save_weights(path: Path, weights: Weights) -> None:
+    with replacing(path) as scratch:
+        np.savez(scratch, allow_pickle=False, format_version=FORMAT_VERSION, **weights)
+
+
+def load_weights(path: Path) -> Weights:
+    with np.load(path, allow_pickle=False) as file:
+        weights = dict(file)
+    require_version(path, weights.pop("format_version"), FORMAT_VERSION)
+    return weights
+
+
+@dataclass(frozen=True)
+class Compressor:
+    """A file of weights, and the positions in the data vector that it takes."""
+
+    file: str
+    entries: list[int]
+
+
+def summarise(folder: Path, compressors: Sequence[Compressor], vectors: np.ndarray) -> Floats:
+    """The stacked summaries (..., k) of whole data vectors (..., entries)."""
+    parts = [compress(load_weights(folder / c.file), vectors[..., c.entries]) for c in compressors]
+    return np.concatenate(parts, axis=-1)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The compressors and the density estimators of one analysis."""
+
+    folder: Path
+    parameters: list[str]
+    compressors: list[Compressor]
+    members: list[str]
+
+    def save(self, analysis: str) -> None:
+        index = {
+            "format_version": FORMAT_VERSION,
+            "parameters": self.parameters,
+            "members": self.members,
+            "compressors": [vars(compressor) for compressor in self.compressors],
+        }
+        write_json(self.folder / f"{analysis}.json", index)
+
+    @classmethod
+    def load(cls, folder: Path, analysis: str) -> "Model":
+        path = folder / f"{analysis}.json"
+        index = json.loads(path.read_text())
+        require_version(path, index.get("format_version"), FORMAT_VERSION)
+        compressors = [Compressor(**one) for one in index["compressors"]]
+        return cls(folder, index["parameters"], compressors, index["members"])
+
+    def summarise(self, vectors: np.ndarray) -> Floats:
+        return summarise(self.folder, self.compressors, vectors)
+
+    def likelihood(self) -> StackedLikelihood:
+        return StackedLikelihood([load_weights(self.folder / file) for file in self.members])

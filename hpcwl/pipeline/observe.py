@@ -1,0 +1,146 @@
+"""The `observe` stage: the data vector to analyse, measured by the same code as the mocks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hpcwl.arrays import Flags, Ints, Singles
+from hpcwl.deck.load import suggestion
+from hpcwl.deck.models import Observation
+from hpcwl.errors import refuse
+from hpcwl.maps.harmonics import Band, analyse_scalar
+from hpcwl.maps.sphere import SphereMaps
+from hpcwl.pipeline.suites import SuitePlan
+from hpcwl.pipeline.survey import SphereSurvey, read_at_nside, require_per_bin, variance_noise
+from hpcwl.skies.design import COSMOLOGICAL
+from hpcwl.statistics.base import DataVector
+from hpcwl.streams import stream
+
+_SIGNS = {"healpix": (1, 1), "des": (-1, 1), "hsc": (-1, -1)}
+
+
+@dataclass(frozen=True)
+class ObservedMocks:
+    """The rows of a suite whose mean is the observation."""
+
+    suite: SuitePlan
+    rows: Ints
+
+    @property
+    def skies(self) -> Ints:
+        return np.unique(self.suite.index["sky"][self.rows])
+
+    @property
+    def truth(self) -> dict[str, float]:
+        """The parameters that all these mocks share."""
+        values = self.suite.parameters[self.rows]
+        return {n: float(values[n][0]) for n in values.dtype.names or () if not np.ptp(values[n])}
+
+
+def observed_mocks(observation: Observation, suites: Mapping[str, SuitePlan]) -> ObservedMocks:
+    name = str(observation.suite)
+    if name not in suites:
+        raise refuse("observation.suite", f'"{name}" is no suite.', suggestion(name, suites))
+    index = suites[name].index
+    chosen = np.ones(len(index), bool)
+    for key, field in ("skies", "sky"), ("placements", "placement"), ("draws", "draw"):
+        wanted = getattr(observation, key) or [index[field][0]]
+        if wanted == "all":
+            continue
+        if not np.isin(wanted, index[field]).all():
+            span = f"{index[field].min()} to {index[field].max()}"
+            raise refuse(
+                f"observation.{key}",
+                f'{list(wanted)} is not all in suite "{name}".',
+                f"Its {key} are numbered from {span}.",
+            )
+        chosen &= np.isin(index[field], wanted)
+    mocks = ObservedMocks(suites[name], np.flatnonzero(chosen))
+    if not set(COSMOLOGICAL) <= set(mocks.truth):
+        raise refuse("observation.skies", "would average different cosmologies.", "Choose one sky.")
+    return mocks
+
+
+def observed_maps(
+    observation: Observation, survey: SphereSurvey, vector: DataVector, seed: int
+) -> SphereMaps:
+    """Read the user's maps, and cut them to the pixels that the mocks have."""
+    layout = survey.layout
+    keys = "shear", "convergence", "noise", "variance"
+    require_per_bin(layout.bins, {f"observation.{key}": getattr(observation, key) for key in keys})
+    if vector.needs_noise and not (observation.noise or observation.variance):
+        raise refuse(
+            "observation.noise",
+            "is missing, but third moments, S01 and C01 subtract noise terms.",
+            "Give noise maps (or variance, with shear), or set subtract_noise = false for them.",
+        )
+    if observation.convergence:
+        if any(label.mode == "B" for label in vector.labels):
+            cause = "has no B modes, which the statistics ask for."
+            raise refuse("observation.convergence", cause, 'Give shear, or use modes = ["E"].')
+        noise = _convergence(observation.noise, survey, None) if observation.noise else None
+        return _convergence(observation.convergence, survey, noise)
+    signs = np.array(_SIGNS[str(observation.signs)], np.float32)[:, None]
+    shear_noise = None
+    if observation.noise:
+        shear_noise = signs * _shear(observation.noise, survey)
+    elif observation.variance:
+        shear_noise = _drawn_noise(observation.variance, survey, seed)
+    return SphereMaps.from_shear(
+        layout, signs * _shear(observation.shear or (), survey), shear_noise
+    )
+
+
+def _inside(path: Path, values: np.ndarray, observed: Flags) -> Singles:
+    """Values on the footprint. A hole that the mocks lack would bias every statistic."""
+    missing = np.count_nonzero(np.isnan(values[:, observed]).any(0) | ~values[:, observed].any(0))
+    if missing:
+        raise refuse(
+            path,
+            f"has {missing} NaN, UNSEEN or empty pixels where the survey has galaxies.",
+            "Give the survey the mask of these maps.",
+        )
+    return np.where(observed, values, 0).astype(np.float32)
+
+
+def _shear(paths: Sequence[Path], survey: SphereSurvey) -> Singles:
+    layout = survey.layout
+    return np.stack(
+        [
+            _inside(path, read_at_nside(path, layout.nside, 2)[:, layout.pixels], noise.observed)
+            for path, noise in zip(paths, survey.noise, strict=True)
+        ]
+    )
+
+
+def _drawn_noise(paths: Sequence[Path], survey: SphereSurvey, seed: int) -> Singles:
+    drawn = [
+        variance_noise(path, survey.layout).draw(stream(seed, "observation", number, "noise map"))
+        for number, path in enumerate(paths)
+    ]
+    rows = zip(paths, drawn, survey.noise, strict=True)
+    return np.stack([_inside(path, values, noise.observed) for path, values, noise in rows])
+
+
+def _convergence(
+    paths: Sequence[Path], survey: SphereSurvey, noise: SphereMaps | None
+) -> SphereMaps:
+    layout = survey.layout
+    everywhere = np.ones(len(layout.pixels), bool)
+    alm = []
+    for path in paths:
+        values = read_at_nside(path, layout.nside)
+        inside = _inside(path, values[:, layout.pixels], everywhere)
+        if layout.mask_convergence:
+            alm.append(layout.from_cut(inside)[0])
+        elif np.isnan(values).any() or np.mean(values == 0) > 0.01:
+            raise refuse(
+                path,
+                "is cut to a footprint, but the mocks keep the convergence that leaks outside it.",
+                "Set maps.mask_convergence = true, so that both are cut alike.",
+            )
+        else:
+            alm.append(analyse_scalar(values[0], layout.lmax, Band.whole(layout.nside)))
+    return SphereMaps(layout, {"E": np.stack(alm)}, noise)

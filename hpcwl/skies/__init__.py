@@ -1,0 +1,1 @@
+"""Simulated skies: density shells, Born lensing and placements of a footprint."""

@@ -1,0 +1,90 @@
+"""What a statistic is, and how several make up a labelled data vector."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Self
+
+import numpy as np
+
+from hpcwl.arrays import Floats
+from hpcwl.maps.sphere import Mode, SphereLayout, SphereMaps
+from hpcwl.options import Distinct, Options
+
+
+@dataclass(frozen=True)
+class Label:
+    """What one entry of a data vector measures. Cuts select on these fields."""
+
+    name: str  # The statistic and its block, such as "wph.s01".
+    mode: Mode
+    bins: tuple[int, ...]  # Counted from 1.
+    scales: tuple[float, ...]
+    unit: str  # Of the scales: "arcmin", "j" or "ell".
+    offset: int | None = None  # Between two orientations.
+
+    def __str__(self) -> str:
+        bins = "-".join(map(str, self.bins))
+        scales = "-".join(f"{scale:g}" for scale in self.scales)
+        offset = "" if self.offset is None else f" offset={self.offset}"
+        return f"{self.name} {self.mode} bins={bins} {self.unit}={scales}{offset}"
+
+
+Entry = tuple[Label, tuple[int, ...]]
+"""A label, and where its value stands in the array that `measure` returns under its name."""
+
+
+class Statistic(Options):
+    """A summary of mass maps. Its fields are its deck options."""
+
+    modes: Distinct[Mode] = ("E",)
+    """The convergence modes to measure."""
+
+    @property
+    def needs_noise(self) -> bool:
+        """Whether the maps must come with an independent noise map."""
+        return False
+
+    def suited_to(self, layout: SphereLayout) -> Self:
+        """With the defaults that depend on the maps filled in; ValueError if it cannot fit them."""
+        return self
+
+    @abstractmethod
+    def entries(self, layout: SphereLayout, mode: Mode) -> Iterator[Entry]:
+        """The distinct entries, with those of one name together."""
+
+    @abstractmethod
+    def measure(self, maps: SphereMaps, mode: Mode) -> dict[str, Floats]:
+        """An array of values for each name that the labels use."""
+
+
+def numbered(*bin_indices: int) -> tuple[int, ...]:
+    """Bin numbers as users count them."""
+    return tuple(index + 1 for index in bin_indices)
+
+
+class DataVector:
+    """Measures several statistics into one vector, in the order of `labels`."""
+
+    def __init__(self, statistics: Iterable[Statistic], layout: SphereLayout) -> None:
+        self.labels: list[Label] = []
+        self.needs_noise = False
+        self._parts = []
+        for statistic in (given.suited_to(layout) for given in statistics):
+            self.needs_noise |= statistic.needs_noise
+            for mode in statistic.modes:
+                entries = list(statistic.entries(layout, mode))
+                self.labels += [label for label, _ in entries]
+                blocks = [
+                    (name, tuple(np.array([index for _, index in block]).T))
+                    for name, block in groupby(entries, lambda entry: entry[0].name)
+                ]
+                self._parts.append((statistic, mode, blocks))
+
+    def measure(self, maps: SphereMaps) -> Floats:
+        values = []
+        for statistic, mode, blocks in self._parts:
+            arrays = statistic.measure(maps, mode)
+            values += [arrays[name][index] for name, index in blocks]
+        return np.concatenate(values)

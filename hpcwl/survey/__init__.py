@@ -1,0 +1,1 @@
+"""What a survey does to a sky: footprint, redshifts, noise and the forward model."""

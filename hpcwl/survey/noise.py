@@ -1,0 +1,108 @@
+"""Shape noise in the pixels of a footprint."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcwl.arrays import Flags, Floats, Ints, Singles
+
+_CHUNK = 1 << 14  # Galaxies rotated at a time; their buffers stay in the cache.
+
+
+class ShapeNoise(Protocol):
+    """The noise of one redshift bin."""
+
+    @property
+    def observed(self) -> Flags:
+        """Which of the footprint's pixels hold galaxies."""
+
+    @property
+    def declustering(self) -> Singles | float:
+        """F(p) of Gatti et al. (2023) eq. 3, applied when mocks add their own clustering."""
+
+    def draw(self, rng: np.random.Generator) -> Singles:
+        """One noise map (2, pixels)."""
+
+
+@dataclass(frozen=True)
+class GaussianNoise:
+    """Gaussian noise with a given standard deviation per shear component."""
+
+    std: Singles
+    observed: Flags
+    declustering: float = 1.0
+
+    def draw(self, rng: np.random.Generator) -> Singles:
+        return self.std * rng.standard_normal((2, len(self.std)), dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class RotatedGalaxies:
+    """The weighted mean of a catalogue's randomly rotated ellipticities, in each pixel."""
+
+    amplitude: Singles  # w |e| / (the pixel's sum of w), sorted by pixel. Angles are forgotten.
+    ends: Ints  # Where each pixel's galaxies end.
+    observed: Flags
+    declustering: Singles
+
+    @classmethod
+    def of(
+        cls, pixel: Ints, modulus: Floats, weight: Floats, *, size: int, a: float, b: float
+    ) -> "RotatedGalaxies":
+        """`pixel` counts within the footprint's `size` pixels; `a` and `b` are those of F(p)."""
+        total = np.bincount(pixel, weight, size)
+        amplitude = weight * modulus / np.where(total > 0, total, 1)[pixel]
+        variance = np.bincount(pixel, amplitude**2, size)  # Of both components together.
+        return cls(
+            amplitude[np.argsort(pixel, kind="stable")].astype(np.float32),
+            np.cumsum(np.bincount(pixel, minlength=size)),
+            total > 0,
+            (a * np.sqrt(np.maximum(1 - b * variance, 0))).astype(np.float32),
+        )
+
+    def draw(self, rng: np.random.Generator) -> Singles:
+        noise = np.zeros((2, len(self.ends)), np.float32)
+        for start in range(0, len(self.amplitude), 16 * _CHUNK):
+            amplitude = self.amplitude[start : start + 16 * _CHUNK]
+            angles = rng.bit_generator.random_raw(len(amplitude) // 4 + 1).view(np.int16)
+            _add_rotated(amplitude, angles, self.ends, start, noise)
+        return noise
+
+
+@numba.njit(cache=True, fastmath=True)
+def _add_rotated(
+    amplitude: Singles, angles: NDArray[np.int16], ends: Ints, offset: int, noise: Singles
+) -> None:
+    """Add galaxies from number `offset` on to their pixels, each at an angle of 16 random bits."""
+    one, two = np.float32(1), np.float32(2)
+    first, second = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
+    pixel = np.searchsorted(ends, offset, side="right")
+    for start in range(0, len(amplitude), _CHUNK):
+        size, turn = amplitude[start : start + _CHUNK], angles[start : start + _CHUNK]
+        for i in range(len(size)):
+            # Taylor series of the half angle, good to 1e-6, vectorise where np.sin does not.
+            x = (np.float32(turn[i]) + np.float32(0.5)) * np.float32(np.pi / 65536)
+            y = x * x
+            sine, cosine = one, one
+            for n in (10, 8, 6, 4, 2):
+                sine = one - sine * y * np.float32(1 / (n * (n + 1)))
+                cosine = one - cosine * y * np.float32(1 / (n * (n - 1)))
+            sine *= x
+            first[i] = size[i] * (one - two * sine * sine)
+            second[i] = size[i] * two * sine * cosine
+        done = 0
+        while done < len(size):
+            end = ends[pixel] - offset - start
+            stop = min(end, len(size))
+            firsts, seconds = first[done:stop], second[done:stop]
+            q = u = np.float32(0)
+            for i in range(len(firsts)):
+                q += firsts[i]
+                u += seconds[i]
+            noise[0, pixel] += q
+            noise[1, pixel] += u
+            pixel += stop == end
+            done = stop

@@ -1,0 +1,144 @@
+"""Pixel-level mocks on the sphere: eqs. 2 to 4 of Gatti et al. (2023)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from hpcwl.arrays import Singles
+from hpcwl.skies.lensing import BornLens
+from hpcwl.skies.placements import SkyViewer
+from hpcwl.skies.sky import ConvergenceSky, ShellSky, Sky
+from hpcwl.survey.noise import ShapeNoise
+from hpcwl.survey.redshifts import Sources
+
+# 1 + b delta stops just above zero, so that an empty pixel's shear and noise stay finite.
+_LOWEST_DENSITY = 0.01
+_BLOCK = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Viewing:
+    """How one mock sees its sky: the placement and the nuisance parameters."""
+
+    placement: int
+    sources: Sequence[Sources]
+    m: Sequence[float]
+    a_ia: float = 0.0
+    eta_ia: float = 0.0
+    source_bias: float = 0.0
+
+
+def source_sums(sky: Sky, viewer: SkyViewer, viewings: Sequence[Viewing], pixels: int) -> Singles:
+    """The sums over shells in eq. 2, as (mocks, bins, 3, pixels).
+
+    The rows are Q and U weighted by the source density, and that density. A mock's sums do not
+    depend on which other mocks share the call.
+    """
+    sums = np.zeros((len(viewings), len(viewings[0].sources), 3, pixels), np.float32)
+    members: dict[int, list[int]] = {}
+    for index, viewing in enumerate(viewings):
+        members.setdefault(viewing.placement, []).append(index)
+    if isinstance(sky, ConvergenceSky):
+        for bin_index, alm in enumerate(sky.alm):
+            for placement, view in viewer.views(alm, members, scalar=False):
+                sums[members[placement], bin_index] = view
+        sums[:, :, 2] = 1
+    else:
+        _add_shells(sky, viewer, viewings, members, sums)
+    return sums
+
+
+def observed_shear(
+    sums: Singles,
+    viewing: Viewing,
+    noise: Sequence[ShapeNoise],
+    rngs: Sequence[np.random.Generator],
+) -> Singles:
+    """Eq. 2: masked shear (bins, 2, pixels) from one mock's sums, with a generator per bin."""
+    shear = noise_map(sums, viewing, noise, rngs)
+    for target, rows, m, bin_noise in zip(shear, sums, viewing.m, noise, strict=True):
+        target += rows[:2] * (np.float32(1 + m) * bin_noise.observed / rows[2])
+    return shear
+
+
+def noise_map(
+    sums: Singles,
+    viewing: Viewing,
+    noise: Sequence[ShapeNoise],
+    rngs: Sequence[np.random.Generator],
+) -> Singles:
+    """The noise term of eq. 2 alone: lower where the sky puts more sources."""
+    maps = np.stack([bin_noise.draw(rng) for bin_noise, rng in zip(noise, rngs, strict=True)])
+    if viewing.source_bias:
+        for target, rows, bin_noise in zip(maps, sums, noise, strict=True):
+            target *= bin_noise.declustering / np.sqrt(rows[2])
+    return maps
+
+
+def _add_shells(
+    sky: ShellSky,
+    viewer: SkyViewer,
+    viewings: Sequence[Viewing],
+    members: dict[int, list[int]],
+    sums: Singles,
+) -> None:
+    """Stream the shells from near to far, so that only one is ever in memory."""
+    lens = BornLens.of(sky.space, sky.z_edges)
+    shell_weights = lens.shell_weights().astype(np.float32)
+    by_mock = [
+        [lens.source_weights(s.z, s.share, viewing.a_ia, viewing.eta_ia) for s in viewing.sources]
+        for viewing in viewings
+    ]
+    weights = np.ascontiguousarray(np.moveaxis(np.array(by_mock), 2, 0), np.float32)
+    bias = np.array([viewing.source_bias for viewing in viewings], np.float32)
+    nearer = {placement: np.zeros((4, sums.shape[-1]), np.float32) for placement in members}
+    last = np.flatnonzero(weights.any(axis=(1, 2, 3)))[-1]
+    for shell in range(last + 1):
+        if shell < len(sky.z_edges) - 1:
+            views = viewer.views(sky.overdensity(shell), members, scalar=bool(bias.any()))
+        else:
+            views = ((placement, np.zeros_like(sums[0, 0])) for placement in members)
+        for placement, view in views:
+            mocks = np.array(members[placement])
+            _add_shell(
+                view, nearer[placement], shell_weights[shell], weights[shell], bias, mocks, sums
+            )
+
+
+@numba.njit(cache=True)
+def _add_shell(
+    view: Singles,
+    nearer: Singles,
+    lens: Singles,
+    weights: Singles,
+    bias: Singles,
+    mocks: np.ndarray,
+    sums: Singles,
+) -> None:
+    """Add one shell's sources to some mocks' sums, then its mass to the running sums `nearer`."""
+    density = np.empty(_BLOCK, np.float32)
+    for start in range(0, view.shape[1], _BLOCK):
+        block = slice(start, start + _BLOCK)
+        delta = view[2, block]
+        for mock in mocks:
+            b = bias[mock]
+            for i in range(len(delta)):
+                density[i] = max(np.float32(1) + b * delta[i], np.float32(_LOWEST_DENSITY))
+            for bin_index in range(sums.shape[1]):
+                n, r, own = weights[mock, bin_index]
+                if n == 0:
+                    continue
+                for part in range(2):
+                    total, tidal = sums[mock, bin_index, part, block], view[part, block]
+                    a_sum, b_sum = nearer[part, block], nearer[2 + part, block]
+                    for i in range(len(delta)):
+                        total[i] += density[i] * (n * a_sum[i] - r * b_sum[i] + own * tidal[i])
+                total = sums[mock, bin_index, 2, block]
+                for i in range(len(delta)):
+                    total[i] += n * density[i]
+        for row in range(4):
+            total, tidal, weight = nearer[row, block], view[row % 2, block], lens[row // 2]
+            for i in range(len(delta)):
+                total[i] += weight * tidal[i]

@@ -1,0 +1,1 @@
+"""Cosmology, matter power and Limber spectra."""
