@@ -108,8 +108,10 @@ class WaveletStatistic(ABC, Generic[Plan]):
         names = "shape", "scales", "orientations", "wavelet", "exact"
         return {name: getattr(self, name) for name in names}
 
-    def _grid(self, j: int, rule: GridRule, refinement: int) -> Pair:
-        return self.shape if self.exact else rule.grid(self._bands[j], self.shape, refinement)
+    def _grid(self, rule: GridRule, j: int, last: int, refinement: int) -> Pair:
+        if self.exact:
+            return self.shape
+        return rule.grid(self._bands[j], self._bands[last], self.shape, refinement)
 
     def _synthesis(self, j: int, grid: Pair, count: int) -> Synthesis:
         """The synthesis of the j-th scale, for fields that come `count` at a time."""

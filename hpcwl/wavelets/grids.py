@@ -12,6 +12,9 @@ from hpcwl.wavelets.filters import Band, Pair
 
 # Grids are refined each time the area that a weight covers shrinks by this factor.
 AREA_STEP = 3
+# The largest wavelets average over so few cycles that one cusp can matter, above all under a
+# small weight. Their grids are cheap, so none has fewer points a side than this, before refinement.
+LEAST_POINTS = 48
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,25 @@ class GridRule:
     single_cycle: float
     least: float
 
-    def grid(self, band: Band, shape: Pair, refinement: int) -> Pair:
-        cycles = [band.bandwidth * n / (2 * math.pi) for n in shape]
-        density = max(self.single_cycle / math.prod(cycles) ** (1 / 6), self.least)
+    def grid(self, band: Band, last: Band, shape: Pair, refinement: int) -> Pair:
+        """The grid for `band`. The `last` filter before the mean sets how many cycles it spans."""
+        across = last.bandwidth * math.sqrt(math.prod(shape)) / (2 * math.pi)
+        density = max(self.single_cycle / across ** (1 / 3), self.least)
         density *= AREA_STEP ** (refinement / 6)
+        if len(band.values) == 2:
+            density *= 1.2  # Two broad filters alias about twice as much as three or more.
+        points = LEAST_POINTS * AREA_STEP ** (refinement / 4)
         ny, nx = (
-            min(fast_length(max(density * b, box)), n)
-            for b, box, n in zip(cycles, band.box, shape, strict=True)
+            min(fast_length(max(density * band.bandwidth * n / (2 * math.pi), box, points)), n)
+            for box, n in zip(band.box, shape, strict=True)
         )
         return ny, nx
 
 
 def fast_length(least: float) -> int:
     """The first length from `least` up for which FFTW's untimed plans are quick."""
-    octave = 2 ** math.floor(math.log2(max(least, 8)))
-    eighths = (8, 16) if octave < 32 else (8, 12, 16) if octave < 64 else (8, 10, 12, 14, 16)
+    octave = 2 ** math.floor(math.log2(least))
+    eighths = (8, 12, 16) if octave < 64 else (8, 10, 12, 14, 16)
     return next(octave * e // 8 for e in eighths if octave * e // 8 >= least)
 
 

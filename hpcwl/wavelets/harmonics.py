@@ -20,7 +20,7 @@ from hpcwl.wavelets.kernels import Doubles, Floats, Indices
 from hpcwl.wavelets.transform import Level
 
 # Signed covariances can be far smaller than their factors, so they need the finest grids.
-CORRELATED = GridRule(single_cycle=92, least=32)
+CORRELATED = GridRule(single_cycle=105, least=40)
 # Maps are measured together up to this many of the input's FFT batches, in whole patches.
 BATCHES_PER_CHUNK = 4
 
@@ -59,7 +59,7 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
     `wavelet` is "bump" or "morlet". With `exact`, every field is sampled on the map's own pixels.
     """
 
-    _cutoff = 1e-4
+    _cutoff = 2e-5
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
 
     def _grids(self, refinement: int) -> list[Pair]:
         """Each scale's grid, then the map's own for the weight's spectrum."""
-        grids = [self._grid(j, CORRELATED, refinement) for j in range(len(self.scales))]
+        grids = [self._grid(CORRELATED, j, j, refinement) for j in range(len(self.scales))]
         return [*grids, self.shape]
 
     def _plan(self, grids: list[Pair]) -> list[Level]:

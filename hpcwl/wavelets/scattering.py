@@ -16,8 +16,8 @@ from hpcwl.wavelets.inputs import Chunk, PreparedWeight
 from hpcwl.wavelets.kernels import Doubles, Floats
 from hpcwl.wavelets.transform import Level, Synthesis
 
-# A modulus that is filtered again must be right mode by mode, not only in the mean.
-FILTERED_AGAIN = GridRule(single_cycle=35, least=12)
+# A modulus that is filtered again must be right in the few modes that the largest scale keeps.
+FILTERED_AGAIN = GridRule(single_cycle=29, least=12)
 AVERAGED = GridRule(single_cycle=26, least=9)
 
 # The first layer by j1, and the second by j2.
@@ -41,7 +41,7 @@ class Scattering(WaveletStatistic[_Layers]):
     `equal_scales`. With `exact`, every field is sampled on the map's own pixels.
     """
 
-    _cutoff = 1e-3
+    _cutoff = 2e-4
 
     def __init__(
         self,
@@ -86,8 +86,8 @@ class Scattering(WaveletStatistic[_Layers]):
     def _grids(self, refinement: int) -> list[Pair]:
         """The first layer's grid for each scale, then the second's for each scale that it has."""
         scales = range(len(self.scales))
-        first = [self._grid(j, FILTERED_AGAIN, refinement) for j in scales]
-        return first + [self._grid(j, AVERAGED, refinement) for j in scales[self._skip :]]
+        first = [self._grid(FILTERED_AGAIN, j, scales[-1], refinement) for j in scales]
+        return first + [self._grid(AVERAGED, j, j, refinement) for j in scales[self._skip :]]
 
     def _plan(self, grids: list[Pair]) -> _Layers:
         grid, scales = iter(grids), range(len(self.scales))

@@ -53,7 +53,7 @@ def measure(transform, maps, weight, noise=None):
 
 def transforms(statistic, shape, family, scales=None):
     """The default transform and the exact one."""
-    scales = scales or range(min(largest_scale(shape), 5) + 1)
+    scales = scales or range(largest_scale(shape) + 1)
     return [statistic(shape, scales, family[1], wavelet=family[0], exact=e) for e in (False, True)]
 
 
@@ -104,7 +104,7 @@ def survey_errors(rng, pair, patches, mocks):
 
 def main():
     rng = np.random.default_rng(1)
-    fields = (((128, 128), None, 4), ((150, 201), None, 2), ((400, 700), [2, 3, 4], 1))
+    fields = (((128, 128), None, 4), ((256, 280), None, 1), ((400, 700), [2, 3, 4], 1))
     sides = (128, 64, 32, 16)
     print("statistic, wavelet, L", *(shape for shape, *_ in fields), *sides, sep=" | ")
     for statistic, family in itertools.product((Scattering, PhaseHarmonics), FAMILIES):
@@ -115,7 +115,7 @@ def main():
             worst = max(max(map_errors(rng, pair, *case, draws).values()) for case in cases)
             cells.append(f"{worst:.1e}")
         for n in sides:
-            errors = survey_errors(rng, transforms(statistic, (n, n), family), 40, 12)
+            errors = survey_errors(rng, transforms(statistic, (n, n), family), 40, 8)
             cells.append(f"{max(errors.values()):.4f}")
         print(f"{statistic.__name__}, {family[0]}, {family[1]}", *cells, sep=" | ", flush=True)
 
