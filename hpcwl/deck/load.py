@@ -48,8 +48,10 @@ def load_deck(path: Path, settings: Sequence[str], problems: list[Problem]) -> D
         # A key that is missing only because it is misspelt is one problem, not two.
         meant = {(*fault.keys[:-1], fault.meant) for fault in faults}
         faults = [fault for fault in faults if tuple(fault.keys) not in meant]
-        fresh = [fault for fault in faults if not is_reported(fault.problem.where, problems)]
-        problems.extend({fault.problem.where: fault.problem for fault in fresh[::-1]}.values())
+        fresh = [fault for fault in faults if not _is_reported(fault.problem.where, problems)]
+        for fault in fresh:  # Each branch of a union fails on its own; the first says enough.
+            if all(fault.problem.where != problem.where for problem in problems):
+                problems.append(fault.problem)
         if not all([fault.repair(raw) for fault in faults]):  # noqa: C419
             break
     return None
@@ -59,7 +61,7 @@ def dump_deck(deck: Deck) -> str:
     return tomli_w.dumps(deck.model_dump(mode="json", exclude_none=True))
 
 
-def is_reported(where: str, problems: Iterable[Problem]) -> bool:
+def _is_reported(where: str, problems: Iterable[Problem]) -> bool:
     """Whether a problem at this key could be a mere consequence of an earlier one."""
     return any(re.match(rf"{re.escape(where)}($|[.[])", problem.where) for problem in problems)
 

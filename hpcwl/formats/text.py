@@ -23,7 +23,7 @@ class TextTable:
 
     @property
     def width(self) -> int:
-        return len(self.rows[0][1])
+        return max(len(cells) for _, cells in self.rows)
 
     def column(self, which: int | str) -> Floats:
         """One column of finite numbers, by position or by name in any letter case."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Floats
 from hpcwl.inference.preparation import Integers, Standardiser, Weights, sky_folds
 from hpcwl.inference.ridge import fit_ridge, monomial_factors, monomials
 

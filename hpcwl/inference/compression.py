@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Floats
 from hpcwl.inference.layers import forward, load_layers, negative_slope, save_layers
 from hpcwl.inference.preparation import (
     Integers,

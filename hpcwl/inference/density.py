@@ -9,10 +9,9 @@ from zuko.mixtures import GMM
 
 from hpcwl.inference.baseline import Baseline
 from hpcwl.inference.layers import save_layers
+from hpcwl.inference.likelihood import MEMBERS
 from hpcwl.inference.preparation import Integers, Weights, held_out_mocks, table
 from hpcwl.inference.training import export, fit, initialise
-
-MEMBERS = ("mdn2", "mdn3", "maf2", "maf3")
 
 # Identical components would get identical gradients and never part.
 _COMPONENT_OFFSET = 0.1

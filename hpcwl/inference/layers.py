@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Floats
 from hpcwl.inference.preparation import Weights
 
 Layers = list[tuple[Floats, Floats]]

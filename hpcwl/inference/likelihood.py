@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Floats
 from hpcwl.inference.baseline import Baseline
 from hpcwl.inference.layers import Layers, forward, load_layers
 from hpcwl.inference.preparation import Weights, finite
+
+MEMBERS = ("mdn2", "mdn3", "maf2", "maf3")
 
 # Zuko's floor on a mixture's scales, and its soft bound on a flow's log scales.
 _MIN_SCALE = 1e-6

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Flags, Floats
 from hpcwl.inference.layers import Layers, negative_slope
-from hpcwl.inference.preparation import Booleans
 from hpcwl.inference.training import export, fit, initialise
 
 
 def fit_network(
     inputs: Floats,
     target: Floats,
-    held_out: Booleans,
+    held_out: Flags,
     rng: np.random.Generator,
     *,
     device: str,

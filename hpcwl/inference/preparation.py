@@ -6,11 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Flags, Floats
 
 Weights = dict[str, np.ndarray]
 Integers = NDArray[np.integer]
-Booleans = NDArray[np.bool_]
 
 _HELD_OUT_ONE_IN = 5
 # A column whose range is below this fraction of its size varies by rounding error alone.
@@ -44,7 +43,7 @@ def table(name: str, values: ArrayLike, rows: int) -> Floats:
 class Standardiser:
     """Drops constant columns and gives the others zero mean and unit variance."""
 
-    varies: Booleans
+    varies: Flags
     mean: Floats
     scale: Floats
 
@@ -100,6 +99,6 @@ def sky_folds(skies: Integers, folds: int, rng: np.random.Generator) -> Integers
     return rng.permutation(len(names))[sky_of_mock] % folds
 
 
-def held_out_mocks(skies: Integers, rng: np.random.Generator) -> Booleans:
+def held_out_mocks(skies: Integers, rng: np.random.Generator) -> Flags:
     """Mark the mocks of a random fifth of the skies, rounded up."""
     return sky_folds(skies, _HELD_OUT_ONE_IN, rng) == 0

@@ -7,7 +7,7 @@ from math import comb
 
 import numpy as np
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Floats
 from hpcwl.inference.preparation import Integers
 
 # Per row, for features of order one.

@@ -7,8 +7,8 @@ from functools import partial
 import emcee
 import numpy as np
 
-from hpcwl.distributions import Distribution, Floats
-from hpcwl.inference.preparation import Booleans
+from hpcwl.arrays import Flags, Floats
+from hpcwl.distributions import Distribution
 
 LogLikelihood = Callable[[Floats], Floats]
 
@@ -83,7 +83,7 @@ def _starting_points(
     return draws[np.argsort(keys)[-walkers:]]
 
 
-def _stranded(log_posterior: Floats) -> Booleans:
+def _stranded(log_posterior: Floats) -> Flags:
     """Mark walkers that never came near the leader in the later half of (steps, walkers)."""
     recent = log_posterior[len(log_posterior) // 2 :]
     return recent.max(axis=0) < np.median(recent, axis=0).max() - _STRANDED_GAP
@@ -91,7 +91,7 @@ def _stranded(log_posterior: Floats) -> Booleans:
 
 def _rescue(
     points: Floats,
-    stranded: Booleans,
+    stranded: Flags,
     log_posterior: LogLikelihood,
     priors: Sequence[Distribution],
     rng: np.random.Generator,

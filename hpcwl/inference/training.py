@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hpcwl.distributions import Floats
+from hpcwl.arrays import Flags, Floats
 from hpcwl.inference.layers import Layers
-from hpcwl.inference.preparation import Booleans
 
 # Epochs without a better held-out loss before the learning rate halves, and before stopping.
 _SLOW_DOWN_AFTER = 5
@@ -59,7 +58,7 @@ def fit(
     network: nn.Module,
     loss: Callable[..., Tensor],
     arrays: Sequence[Floats],
-    held_out: Booleans,
+    held_out: Flags,
     rng: np.random.Generator,
     *,
     device: str,

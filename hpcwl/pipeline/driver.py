@@ -72,7 +72,7 @@ def _observe(plan: Plan, folder: Path) -> Floats:
 
 
 def _infer(plan: Plan, observed: Floats, folder: Path, stages: Sequence[str], team: Team) -> None:
-    # Imported here, so that only the dedicated ranks load torch.
+    # Imported late, so that ranks which only make mocks never load emcee or GetDist.
     from hpcwl.pipeline.sample import sample
     from hpcwl.pipeline.train import train
 

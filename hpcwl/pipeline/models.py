@@ -12,9 +12,9 @@ from hpcwl.arrays import Floats
 from hpcwl.formats.files import replacing, require_version, write_json
 from hpcwl.inference.compression import compress
 from hpcwl.inference.likelihood import StackedLikelihood
+from hpcwl.inference.preparation import Weights
 
 FORMAT_VERSION = 1
-Weights = dict[str, np.ndarray]
 
 
 def digest(*parts: object) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcwl.arrays import Ints
-from hpcwl.deck.load import is_reported, load_deck, suggestion
+from hpcwl.deck.load import load_deck, suggestion
 from hpcwl.deck.models import Deck, Statistics
 from hpcwl.errors import InputError, Problem, collecting, explained
 from hpcwl.maps.harmonics import check_band_limit
@@ -44,7 +44,8 @@ def make_plan(path: Path, settings: Sequence[str] = ()) -> Plan:
     later: list[Problem] = []
     plan = _planned(deck, later) if deck else None
     # A key that was dropped as faulty would be reported again as missing or inconsistent.
-    problems += [p for p in dict.fromkeys(later) if not is_reported(p.where, problems)]
+    dropped = {problem.where.partition("[")[0] for problem in problems}
+    problems += [problem for problem in dict.fromkeys(later) if problem.where not in dropped]
     if problems or plan is None:
         raise InputError(*problems)
     return plan

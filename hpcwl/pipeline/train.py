@@ -9,16 +9,16 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from hpcwl.arrays import Ints, Singles
 from hpcwl.inference.compression import constant_entries, train_linear, train_neural
-from hpcwl.inference.density import MEMBERS, train_member
+from hpcwl.inference.likelihood import MEMBERS
+from hpcwl.inference.preparation import Weights
 from hpcwl.parallel.store import checksums
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline.analyses import AnalysisPlan
-from hpcwl.pipeline.models import Compressor, Model, Weights, digest, save_weights, summarise
+from hpcwl.pipeline.models import Compressor, Model, digest, save_weights, summarise
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.progress import pool_with_progress
 from hpcwl.streams import stream
@@ -30,7 +30,7 @@ Jobs = dict[str, Callable[[], Weights]]
 
 def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
     """Train what is missing from `folder`, and write each analysis's index."""
-    device = _device(plan.deck.inference.device, team.rank)
+    device = partial(_device, plan.deck.inference.device, team.rank)
     compressor_jobs: Jobs = {}
     member_jobs: Jobs = {}
     models = {}
@@ -48,9 +48,12 @@ def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
 
 
 def _device(choice: str, rank: int) -> str:
-    if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
-        return "cpu"
-    return f"cuda:{rank % max(torch.cuda.device_count(), 1)}"
+    import torch  # It takes seconds, so only ranks that train a network import it.
+
+    if choice == "cpu" or not torch.cuda.is_available():
+        return "cpu" if choice == "auto" else choice
+    torch.cuda.set_device(rank % torch.cuda.device_count())
+    return "cuda"
 
 
 def _share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:
@@ -75,7 +78,12 @@ class _Trainer:
     """Names the models of one analysis and makes the jobs that train them."""
 
     def __init__(
-        self, plan: Plan, analysis: AnalysisPlan, vectors: Singles, folder: Path, device: str
+        self,
+        plan: Plan,
+        analysis: AnalysisPlan,
+        vectors: Singles,
+        folder: Path,
+        device: Callable[[], str],
     ) -> None:
         self.analysis, self.vectors, self.folder, self.device = analysis, vectors, folder, device
         self.seed, self.epochs = plan.deck.seed, analysis.options.max_epochs
@@ -129,11 +137,13 @@ class _Trainer:
             self.parameters[rows, column],
             self.skies[rows],
             stream(self.seed, digest(entries), self.analysis.parameters[column], "network"),
-            device=self.device,
+            device=self.device(),
             max_epochs=self.epochs,
         )
 
     def _member(self, name: str, compressors: list[Compressor]) -> Weights:
+        from hpcwl.inference.density import train_member
+
         rows = self.analysis.likelihood_rows
         return train_member(
             name,
@@ -141,7 +151,7 @@ class _Trainer:
             self.parameters[rows],
             self.skies[rows],
             stream(self.seed, name, "density estimator"),
-            device=self.device,
+            device=self.device(),
             max_epochs=self.epochs,
             split_seed=self.seed,
         )

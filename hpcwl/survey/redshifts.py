@@ -20,8 +20,10 @@ class Sources:
     @classmethod
     def from_table(cls, z: Floats, density: Floats) -> "Sources":
         """Interpolate a tabulated n(z) of any normalisation; negative entries count as zero."""
-        count = max(round((z[-1] - z[0]) / _STEP), len(z))
-        fine = z[0] + (np.arange(count) + 0.5) * (z[-1] - z[0]) / count
+        # The end rows stand for whole steps too: DES piles all higher redshifts into its last.
+        low, high = max(1.5 * z[0] - 0.5 * z[1], 0), 1.5 * z[-1] - 0.5 * z[-2]
+        count = max(round((high - low) / _STEP), len(z))
+        fine = low + (np.arange(count) + 0.5) * (high - low) / count
         share = np.interp(fine, z, np.maximum(density, 0))
         return cls(fine[share > 0], share[share > 0] / share.sum())
 

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from scipy.stats import multivariate_t
 
-from hpcwl.distributions import Distribution, Floats
+from hpcwl.arrays import Floats
+from hpcwl.distributions import Distribution
 from hpcwl.inference.preparation import table
 from hpcwl.inference.sampling import LogLikelihood, evaluate, from_unit_cube
 

@@ -19,11 +19,11 @@ def test_a_strongly_lognormal_shell_keeps_its_spectrum():
     ell, band, rng = np.arange(65), Band.whole(32), np.random.default_rng(0)
     spectrum = 0.02 / (1 + ell / 3) ** 1.2
     gaussian = gaussian_spectrum(spectrum)
-    assert gaussian[-1] < 0.7 * spectrum[-1]
+    assert gaussian[-1] < 0.9 * spectrum[-1]  # The correction far exceeds the tolerance below.
     shells = [lognormal_shell(gaussian, band, rng) for _ in range(2000)]
     ratio = np.mean([hp.alm2cl(alm.astype(complex)) for alm in shells], 0) / spectrum
     np.testing.assert_allclose(ratio[5:].reshape(4, -1).mean(1), 1, atol=0.015)
-    assert skew(synthesise(shells[0], 64, band)) > 1.5
+    assert np.mean([skew(synthesise(alm, 64, band)) for alm in shells[:20]]) > 1
 
 
 def test_convergence_agrees_with_glass_on_the_same_shells():

@@ -1,0 +1,33 @@
+# Every target sets up what it needs in .venv. Python 3.11 or newer is the only requirement.
+PYTHON ?= python3
+RANKS ?= 2
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test checks benchmark docs install
+
+demo: $(READY)
+	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcwl run input_decks/quickstart.toml
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# The full-size checks of docs/checks.md. They print their figures, and resume in runs/.
+checks: $(READY)
+	$(BIN)/pytest -m slow -s
+
+benchmark: $(READY)
+	$(BIN)/python tools/benchmark.py
+
+docs: $(READY)
+	$(BIN)/python tools/deck_reference.py docs/deck.md
+
+install: $(READY)
+
+$(READY): constraints.txt pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,test]"
+	touch $@

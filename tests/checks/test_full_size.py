@@ -1,0 +1,183 @@
+"""The full-size checks of docs/checks.md. Their runs stay in runs/checks, so they resume."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tomli_w
+from getdist import loadMCSamples
+from numpy.lib.recfunctions import structured_to_unstructured
+from support import (
+    COSMOLOGY,
+    DECKS,
+    ROOT,
+    WHOLE_SKY,
+    band_ratios,
+    ccl_cosmology,
+    ccl_spectra,
+    hpcwl,
+    lognormal,
+    real_data,
+    stored,
+    write_deck,
+)
+
+from hpcwl.maps.healpix import pixel_window
+from hpcwl.pipeline.models import Model
+from hpcwl.pipeline.plan import make_plan
+from hpcwl.validation.coverage import truth_quantiles
+
+pytestmark = pytest.mark.slow
+RUNS = ROOT / "runs/checks"
+
+
+def run(deck, name, *settings, ranks=2):
+    options = [part for setting in settings for part in ("--set", setting)]
+    return hpcwl("run", deck, "-o", RUNS / name, *options, ranks=ranks, timeout=7200)
+
+
+def results(name):
+    return json.loads((RUNS / name / "summary.json").read_text())["analyses"]
+
+
+def test_the_quickstart_posterior_is_narrow_and_calibrated(tmp_path):
+    deck = make_plan(DECKS / "quickstart.toml").deck.model_dump(mode="json", exclude_none=True)
+    # Another name gives other cosmologies, densities and noise from the same distributions.
+    deck["suites"]["further"] = deck["suites"]["training"] | {"skies": 100, "placements": 8}
+    (tmp_path / "deck.toml").write_text(tomli_w.dumps(deck))
+    run(tmp_path / "deck.toml", "quickstart")
+    plan = make_plan(tmp_path / "deck.toml")
+    further = plan.suites["further"]
+    vectors = stored(RUNS / "quickstart")[plan.store_rows(further)]
+    for name, analysis in plan.analyses.items():
+        model = Model.load(RUNS / "quickstart/models", name)
+        found = truth_quantiles(
+            model.likelihood().log_likelihood,
+            model.summarise(vectors),
+            structured_to_unstructured(further.parameters[model.parameters]),
+            [prior.distribution for prior in analysis.options.priors.values()],
+            np.random.default_rng(0),
+        )
+        inside = dict(zip(model.parameters, (abs(found.quantiles - 0.5) < 0.34).T, strict=True))
+        width = results("quickstart")[name]["parameters"]["S8"]["std"] / (0.5 / np.sqrt(12))
+        print(
+            f"\n{name}: S8 is {width:.2f} of its prior's width; median std",
+            np.median(found.stds, 0),
+        )
+        for parameter, held in inside.items():
+            by_sky = held.reshape(100, -1).mean(1)
+            print(
+                f"  {parameter}: {held.mean():.1%} +- {by_sky.std() / 10:.1%} of {len(held)} mocks"
+            )
+        assert width <= 0.5
+        assert 0.60 <= inside["S8"].mean() <= 0.76
+
+
+@pytest.mark.parametrize(("nside", "skies"), [(128, 96), (512, 12)])
+def test_noise_free_spectra_follow_limber(tmp_path, nside, skies):
+    deck = write_deck(
+        tmp_path,
+        maps={"nside": nside},
+        survey={"preset": "des_like", "boxes_deg": WHOLE_SKY, "sigma_e": [0] * 4},
+        suites={"main": lognormal(skies, shells=20, w=COSMOLOGY.w, b_source=0)},
+        # Twelve skies at nside 512 need wider bands to average out their sample variance.
+        statistics={"power": {"lmin": 31, "lmax": nside - 1, "bands": 4 if skies > 50 else 3}},
+    )
+    run(deck, f"spectra{nside}")
+    plan = make_plan(deck)
+    theory = ccl_spectra(ccl_cosmology(COSMOLOGY), plan.survey.sources, 2 * nside)
+    theory *= pixel_window(nside, 2 * nside) ** 2
+    ratios = band_ratios(plan, stored(RUNS / f"spectra{nside}"), theory)
+    print(f"\nnside {nside}: measured over Limber from {ratios.min():.3f} to {ratios.max():.3f}")
+    np.testing.assert_allclose(ratios, 1, atol=0.03)
+
+
+def credibility(root, omega_m, s8):
+    """The posterior mass at higher density than this point's."""
+    density = loadMCSamples(str(root), no_cache=True).get2DDensity("Omega_m", "S8")
+    covered = density.x[0] <= omega_m <= density.x[-1] and density.y[0] <= s8 <= density.y[-1]
+    level = density.Prob(omega_m, s8) if covered else -1
+    return density.P[level < density.P].sum() / density.P.sum()
+
+
+def test_an_n_body_sky_gives_its_true_cosmology():
+    real_data()
+    found = {}
+    for suite in "takahashi", "scaled":
+        for placement in range(4):
+            settings = f"observation.suite={suite}", f"observation.placements=[{placement}]"
+            run(DECKS / "takahashi_check.toml", "takahashi", *settings)
+            for name, result in results("takahashi").items():
+                omega_m, s8 = (result["parameters"][key] for key in ("Omega_m", "S8"))
+                level = credibility(RUNS / "takahashi/chains" / name, 0.279, 0.791)
+                row = omega_m["mean"], omega_m["std"], s8["mean"], s8["std"], level
+                found.setdefault((suite, name), []).append(row)
+    for key, rows in found.items():
+        print("\n", *key, "(Omega_m, std, S8, std, credibility of the truth)\n", np.round(rows, 3))
+    true, scaled = (np.array(found[suite, "second_moments"]) for suite in ("takahashi", "scaled"))
+    assert (true[:, 4] < 0.95).sum() >= 3
+    assert (true[:, 3] <= 0.5 * 0.6 / np.sqrt(12)).all()
+    assert (scaled[:, 4] > 0.95).all()
+
+
+def test_full_resolution_mocks_with_real_redshifts_and_cosmologies(tmp_path):
+    data = real_data()
+    table = str(data / "gower_street/gower_street_runs.csv")
+    deck = write_deck(
+        tmp_path,
+        maps={"nside": 512},
+        survey={
+            "preset": "des_like",
+            "polygon": str(data / "des_y3/des-round19-poly.txt"),
+            "nz": [str(data / f"des_y3/desy3_nz_metacal_bin{i}.txt") for i in (1, 2, 3, 4)],
+        },
+        suites={"main": lognormal(4, 2, shells=20) | {"table": table}},
+        statistics={"moments": {}, "wph": {}, "scattering": {}},
+    )
+    print(run(deck, "des512"))
+    vectors, parameters = (stored(RUNS / "des512", name) for name in ("vectors", "parameters"))
+    labels = list(stored(RUNS / "des512", "labels"))
+    signal = vectors[:, labels.index(b"moments.second E bins=3-4 arcmin=21")]
+    print("S8", parameters["S8"].round(3), "cross-moment", signal)
+    assert vectors.shape == (8, 1626)
+    assert np.isfinite(vectors).all()
+    assert np.corrcoef(parameters["S8"], signal)[0, 1] > 0.8
+
+
+def test_two_ranks_make_mocks_nearly_twice_as_fast(tmp_path):
+    """A measurement for an otherwise idle machine; it asserts only that both give the same."""
+    suite = lognormal(12, 16, shells=12, S8={"uniform": [0.6, 0.9]})
+    statistics = {"moments": {}, "wph": {}, "scattering": {}}
+    deck = write_deck(tmp_path, maps={"nside": 128}, suites={"main": suite}, statistics=statistics)
+    seconds = {}
+    for ranks in 1, 2:
+        shutil.rmtree(RUNS / f"ranks{ranks}", ignore_errors=True)
+        seconds[ranks] = float(
+            re.search(r"took ([\d.]+)", run(deck, f"ranks{ranks}", ranks=ranks))[1]
+        )
+    print(f"\nseconds by ranks {seconds}: {seconds[1] / seconds[2]:.2f}x")
+    assert stored(RUNS / "ranks1").tobytes() == stored(RUNS / "ranks2").tobytes()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
+    def call(*arguments):
+        subprocess.run([str(argument) for argument in arguments], cwd=tmp_path, check=True)
+
+    tools = tmp_path / "venv/bin"
+    call(sys.executable, "-m", "venv", tools.parent)
+    requirement = f"hpcwl[mpich] @ git+file://{ROOT}"
+    if source == "wheel":
+        call("git", "clone", "--quiet", ROOT, "clone")
+        call(tools / "pip", "wheel", "--quiet", "--no-deps", "./clone")
+        shutil.rmtree(tmp_path / "clone")
+        requirement = f"{next(tmp_path.glob('*.whl'))}[mpich]"
+    call(tools / "pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt", requirement)
+    call(tools / "hpcwl", "init", "smoke")
+    call(tools / "mpiexec", "-n", 2, tools / "hpcwl", "run", "smoke.toml")
+    assert (tmp_path / "runs/smoke/summary.json").exists()
+    shutil.rmtree(tools.parent)

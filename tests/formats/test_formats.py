@@ -1,0 +1,155 @@
+import healpy as hp
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+from support import real_data, save_map, write_gower_street
+
+from hpcwl.errors import InputError
+from hpcwl.formats.catalogue import read_galaxies
+from hpcwl.formats.gower_street import open_run, read_runs
+from hpcwl.formats.healpix import read_coverage, read_maps
+from hpcwl.formats.polygon import read_polygon
+from hpcwl.formats.redshifts import read_nz, read_realisations
+from hpcwl.survey.footprint import polygon_coverage
+
+CLEAN = "0.1 1.5 4\n0.2 2.5 5\n0.3 0.5 6\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace(" ", ", ").replace("\n", "\r\n"),
+        "My n(z), 2024 version\n\nZ;Bin 1;Bin 2\n"
+        + CLEAN.replace(" ", ";").replace(".", ",")
+        + ";;\n",
+        "# z a b\n" + CLEAN.replace(" ", "\t").replace("5\n", "5 # peak\n\n"),
+        '"z","a","b"\n"0.3","0.5","6"\n"0.2","2.5","5"\n"0.1","1.5","4"',
+        "Z_LOW Z_MID Z_HIGH BIN1 BIN2\n0.05 0.1 0.15 1.5 4\n0.15 0.2 0.25 2.5 5\n0.25 0.3 0.35 0.5 6",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "nz.txt").write_bytes(text.encode())
+    table = read_nz(tmp_path / "nz.txt")
+    assert table.z.tolist() == [0.1, 0.2, 0.3]
+    assert table.density.tolist() == [[1.5, 2.5, 0.5], [4, 5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CLEAN.replace("2.5", "2.5x"), "line 2, column 2"),
+        (CLEAN.replace("0.1", "O.1"), "line 1, column 1"),
+        (CLEAN.replace(" 6", ""), "line 3, column 3"),
+        (CLEAN.replace(" 4", ""), "line 1, column 3"),
+        (CLEAN.replace("2.5", "-2.5"), "negative"),
+        (CLEAN + CLEAN, "repeats"),
+        ("", "no rows"),
+    ],
+)
+def test_a_damaged_table_names_the_cause(tmp_path, text, words):
+    (tmp_path / "nz.txt").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_nz(tmp_path / "nz.txt")
+
+
+def test_two_point_fits_with_realisations(tmp_path):
+    def extension(name, peak):
+        columns = {"Z_LOW": [0, 1, 2], "Z_MID": [0.5, 1.5, 2.5], "BIN1": peak, "BIN2": [1, 1, 1]}
+        return fits.BinTableHDU(Table(columns), name=name)
+
+    extensions = [extension(f"nz_source_realisation_{i}", [i, 1, 0]) for i in range(3)]
+    fits.HDUList([fits.PrimaryHDU(), *extensions, extension("nz_source", [0, 7, 0])]).writeto(
+        tmp_path / "2pt.fits"
+    )
+    assert read_nz(tmp_path / "2pt.fits").density.tolist() == [[0, 7, 0], [1, 1, 1]]
+    assert [one.density[0, 0] for one in read_realisations(tmp_path / "2pt.fits")] == [0, 1, 2]
+
+
+def test_healpix_orderings_markers_and_partial_skies_agree(tmp_path):
+    values = np.random.default_rng(0).random(12 * 16**2).astype(np.float32)
+    values[:700] = hp.UNSEEN
+    expected = np.where(values < 0, np.nan, values)
+    nested = hp.reorder(values, r2n=True)
+    for name, saved, options in (
+        ("ring.fits", values, {}),
+        ("nested.fits.gz", nested, {"nest": True, "dtype": np.float32}),
+        ("partial.fits", nested, {"nest": True, "partial": True}),
+        ("nan.fits", expected, {}),
+    ):
+        save_map(tmp_path / name, saved, **options)
+        np.testing.assert_array_equal(read_maps(tmp_path / name)[0], expected)
+    coverage = read_coverage(tmp_path / "partial.fits", 4)
+    np.testing.assert_allclose(coverage, hp.ud_grade(np.nan_to_num(expected).astype(float), 4))
+
+
+def test_doubtful_healpix_files_are_refused(tmp_path):
+    path = tmp_path / "map.fits"
+    save_map(path, np.full(12 * 16**2, 3.0))
+    with pytest.raises(InputError, match="not a mask"):
+        read_coverage(path, 16)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:9000])
+    with pytest.raises(InputError, match="not a whole FITS file"):
+        read_maps(path)
+    path.write_bytes(whole)
+    fits.delval(path, "ORDERING", ext=1)
+    with pytest.raises(InputError, match="ORDERING"):
+        read_maps(path)
+
+
+def test_a_polygon_across_ra_zero_matches_healpy(tmp_path):
+    (tmp_path / "outline.csv").write_text("Dec,RA\n-50,340\n-45,40\n10,31\n3,-15\n")
+    ra_deg, dec_deg = read_polygon(tmp_path / "outline.csv")
+    inside = hp.query_polygon(64, hp.ang2vec(ra_deg, dec_deg, lonlat=True))
+    np.testing.assert_array_equal(np.flatnonzero(polygon_coverage(64, ra_deg, dec_deg)), inside)
+
+
+def test_bad_galaxies_are_counted_by_column(tmp_path):
+    columns = {
+        "RA": [1, 2],
+        "Dec": [0, 95],
+        "e1": [np.nan] * 2,
+        "e2": [0, 0],
+        "w": [1, 1],
+        "bin": [0, 1],
+    }
+    Table(columns).write(tmp_path / "cat.fits")
+    names = {role: role for role in ("ra", "dec", "e1", "e2", "bin")}
+    with pytest.raises(InputError, match=r'(?s)1 values of column "dec".*2 values.*"e1".*"bin"'):
+        read_galaxies(tmp_path / "cat.fits", names | {"weight": "w"}, 2)
+    with pytest.raises(InputError, match='no column "weight"'):
+        read_galaxies(tmp_path / "cat.fits", names | {"weight": "weight"}, 2)
+
+
+def test_gower_street_shells_of_either_type_and_gaps(tmp_path):
+    def counts(serial, shell):
+        return (
+            np.arange(12 * 8**2) * np.int32(1 + 1000 * shell)
+            if shell
+            else np.full(768, 65000, "u2")
+        )
+
+    write_gower_street(tmp_path, [7], [0, 0.1, 0.4, 1.0], counts)
+    cone = open_run(tmp_path, 7)
+    assert cone.z_edges.tolist() == [0, 0.1, 0.4, 1.0]
+    assert not cone.overdensity(0, 2).any()
+    np.testing.assert_allclose(cone.overdensity(2, 4), hp.ud_grade(np.arange(768) / 383.5 - 1, 4))
+    assert read_runs(tmp_path / "runs.csv")[7].sigma_8 == pytest.approx(0.86)
+    cone.files[1].unlink()
+    with pytest.raises(InputError, match=rf"{cone.files[1].name}: is missing"):
+        open_run(tmp_path, 7)
+
+
+def test_real_des_redshifts_and_gower_street_table():
+    data = real_data()
+    means = [
+        read_nz(data / f"des_y3/desy3_nz_metacal_bin{i}.txt").sources()[0].mean_z
+        for i in (1, 2, 3, 4)
+    ]
+    np.testing.assert_allclose(means, [0.336, 0.521, 0.741, 0.936], atol=1e-3)
+    runs = read_runs(data / "gower_street/gower_street_runs.csv")
+    assert list(runs) == list(range(1, 792))
+    assert sum(cosmology.w < -1 for cosmology in runs.values()) == 81
+    assert (runs[791].Omega_m, runs[791].sigma_8) == pytest.approx((0.264, 0.9369610429))

@@ -1,0 +1,136 @@
+"""Whole runs, as a user starts them."""
+
+import json
+import os
+import pty
+import shutil
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+from getdist import loadMCSamples
+from support import DECKS, command, hpcwl, save_map, stored, write_gower_street
+
+from hpcwl.survey.footprint import box_coverage
+
+SMOKE = DECKS / "smoke.toml"
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A smoke run in its default folder, on three ranks of which two train."""
+    home = tmp_path_factory.mktemp("smoke")
+    hpcwl("run", SMOKE, "--set", "inference.ranks=2", ranks=3, cwd=home)
+    return home / "runs/smoke"
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def test_the_summary_agrees_with_getdist_and_the_store(finished):
+    result = summary_of(finished)["analyses"]["all"]
+    chain = loadMCSamples(str(finished / "chains/all"), no_cache=True)
+    s8 = result["parameters"]["S8"]
+    assert (s8["mean"], s8["std"]) == pytest.approx((chain.mean("S8"), chain.std("S8")))
+    assert np.mean((chain["S8"] > s8["lower"]) & (chain["S8"] < s8["upper"])) == pytest.approx(
+        0.68, abs=0.01
+    )
+    assert result["fom"] == pytest.approx(np.linalg.det(chain.cov(["S8", "Omega_m"])) ** -0.5, 1e-2)
+    np.testing.assert_allclose(
+        chain["sigma_8"] * np.sqrt(chain["Omega_m"] / 0.3), chain["S8"], 1e-6
+    )
+    assert chain.ranges.getUpper("S8") == 1.0
+    assert s8["truth"] == stored(finished, "parameters")["S8"][0]
+    assert [check["passed"] for check in summary_of(finished)["checks"]] == [True]
+    assert (finished / "corner.png").read_bytes().startswith(b"\x89PNG")
+    with h5py.File(finished / "mocks.h5") as file:
+        assert file["vectors"].shape == (len(file["index"]), len(file["labels"]))
+        assert file.attrs["format_version"] == 1
+    for path in (finished / "models").glob("*.npz"):
+        assert all(array.dtype.kind in "fiub" for array in np.load(path).values())
+
+
+def test_training_on_one_rank_from_the_filled_in_deck_gives_the_same_posterior(finished, folder):
+    shutil.rmtree(folder / "models")
+    shutil.rmtree(folder / "chains")
+    hpcwl("run", finished / "deck.toml", "-o", folder)
+    assert summary_of(folder) == summary_of(finished)
+
+
+def test_a_second_run_redoes_only_what_changed(finished, folder):
+    assert "to do" not in hpcwl("run", SMOKE, "-o", folder)
+    said = hpcwl("run", SMOKE, "-o", folder, "--set", "analyses.all.priors.Omega_m=0.3")
+    assert [line for line in said.splitlines() if "to do" in line] == ["chains: 1 to do"]
+    result = summary_of(folder)["analyses"]["all"]
+    assert (list(result["parameters"]), result["fom"]) == (["S8", "sigma_8"], None)
+    said = hpcwl("run", SMOKE, "-o", folder, "--set", "observation.placements=[1]")
+    assert "chains: 1 to do" in said
+    assert summary_of(folder)["analyses"] != summary_of(finished)["analyses"]
+
+
+def test_an_unconverged_chain_fails_its_check_with_all_output_written(folder):
+    said = hpcwl("run", SMOKE, "-o", folder, "--set", "inference.max_steps=20", ranks=2, status=3)
+    assert said.count("FAILED: convergence of all") == 1
+    assert [check["passed"] for check in summary_of(folder)["checks"]] == [False]
+
+
+def test_a_terminal_gets_a_progress_bar_and_until_stops_early(tmp_path):
+    screen, terminal = pty.openpty()
+    arguments = "run", SMOKE, "--until", "observe", "--set", "suites.training.placements=1"
+    environment = os.environ | {"TERM": "xterm"}
+    running = subprocess.Popen(command(*arguments), stdout=terminal, cwd=tmp_path, env=environment)
+    os.close(terminal)
+    shown = subprocess.run(["cat"], stdin=screen, capture_output=True).stdout.decode()
+    assert running.wait() == 0
+    assert "100%" in shown
+    assert "9/9" in shown
+    written = {path.name for path in (tmp_path / "runs/smoke").iterdir()}
+    assert written == {"deck.toml", "mocks.h5", "observation.csv"}
+
+
+def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):
+    rng = np.random.default_rng(0)
+    runs = list(range(1, 13))
+    write_gower_street(tmp_path, runs, [0, 0.3, 1, 3], lambda *_: rng.poisson(900, 12 * 64**2))
+    (tmp_path / "runs.csv").rename(tmp_path / "gower_street_runs.csv")
+    save_map(tmp_path / "mask.fits", box_coverage(64, np.array([[0, 60, -50, -10]])))
+    count = 40_000
+    galaxies = {"ra": rng.uniform(0, 60, count), "dec": rng.uniform(-50, -10, count)}
+    galaxies |= {name: rng.normal(0, 0.26, count) for name in ("e1", "e2")}
+    galaxies |= {"weight": np.ones(count), "bin": rng.integers(1, 5, count)}
+    Table(galaxies).write(tmp_path / "shear_catalogue.fits")
+    z = np.linspace(0.005, 2.995, 300)
+    extensions = [fits.PrimaryHDU()]
+    for name in "nz_source", *(f"nz_source_realisation_{i}" for i in range(5)):
+        bins = {f"BIN{i}": np.exp(-20 * (z - rng.normal(i / 4, 0.01)) ** 2) for i in range(1, 5)}
+        extensions.append(fits.BinTableHDU(Table({"Z_MID": z} | bins), name=name))
+    fits.HDUList(extensions).writeto(
+        tmp_path / "2pt_NG_final_2ptunblind_02_26_21_wnz_maglim_covupdate.fits"
+    )
+    smaller = {
+        "maps": "{nside = 32}",
+        "suites.gower_street.placements": 4,
+        "observation.skies": [6],
+        "inference.parameters": '["Omega_m", "dz_2"]',
+        "inference.priors": "{Omega_m.uniform = [0.22, 0.32], dz_2.uniform = [-0.001, 0.001]}",
+        "inference.max_epochs": 2,
+        "inference.walkers": 16,
+    }
+    settings = [part for key, value in smaller.items() for part in ("--set", f"{key}={value}")]
+    environment = os.environ | {"GOWER_STREET": str(tmp_path), "DES_Y3": str(tmp_path)}
+    said = hpcwl(
+        "run", DECKS / "des_y3.toml", "-o", tmp_path / "run", *settings, ranks=2, env=environment
+    )
+    assert "compressors: 12 to do" in said  # Six statistics, two parameters, shared by all rows.
+    results = summary_of(tmp_path / "run")["analyses"]
+    assert len(results) == 6
+    assert all(one["parameters"]["Omega_m"]["truth"] == 0.26 for one in results.values())
