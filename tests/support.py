@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
@@ -158,7 +159,7 @@ def write_gower_street(folder, runs, z_edges, counts):
         lines = [
             "# Step,z_far,z_near,delta_z,cmd_far(Mpc/h),cmd_near(Mpc/h),delta_cmd(Mpc/h),a,b,c"
         ]
-        for step, (far, near) in enumerate(zip(far_first, far_first[1:], strict=False), 1):
+        for step, (far, near) in enumerate(pairwise(far_first), 1):
             lines.append(f"{step},{far:.6f},{near or -0.0:.6f},{far - near:.6f},1,1,1,1,1,1")
             if step > 2:
                 shell = len(far_first) - 1 - step

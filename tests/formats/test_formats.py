@@ -26,7 +26,8 @@ CLEAN = "0.1 1.5 4\n0.2 2.5 5\n0.3 0.5 6\n"
         + ";;\n",
         "# z a b\n" + CLEAN.replace(" ", "\t").replace("5\n", "5 # peak\n\n"),
         '"z","a","b"\n"0.3","0.5","6"\n"0.2","2.5","5"\n"0.1","1.5","4"',
-        "Z_LOW Z_MID Z_HIGH BIN1 BIN2\n0.05 0.1 0.15 1.5 4\n0.15 0.2 0.25 2.5 5\n0.25 0.3 0.35 0.5 6",
+        "Z_LOW Z_MID Z_HIGH BIN1 BIN2\n"
+        "0.05 0.1 0.15 1.5 4\n0.15 0.2 0.25 2.5 5\n0.25 0.3 0.35 0.5 6",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
