@@ -132,5 +132,5 @@ class Deck(Options):
     suites: dict[Name, Suite] = Field(min_length=1)
     statistics: Statistics
     observation: Observation | None = None
-    inference: Inference = Inference()
     analyses: dict[Name, Analysis] = Field(default_factory=dict)
+    inference: Inference = Inference()

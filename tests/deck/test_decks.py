@@ -1,9 +1,10 @@
+import runpy
 import tomllib
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import DECKS, hpcwl, lognormal, plan_of, problems_of, write_deck
+from support import DECKS, ROOT, hpcwl, lognormal, plan_of, problems_of, write_deck
 
 from hpcwl.deck.load import dump_deck, load_deck
 from hpcwl.errors import InputError
@@ -164,3 +165,8 @@ def test_init_copies_a_deck_and_overwrites_nothing(tmp_path):
     (tmp_path / "smoke.toml").write_text("mine")
     assert "smoke.toml" in hpcwl("init", "smoke", cwd=tmp_path, status=2)
     assert (tmp_path / "smoke.toml").read_text() == "mine"
+
+
+def test_the_deck_reference_is_up_to_date():
+    reference = runpy.run_path(str(ROOT / "tools/deck_reference.py"))["reference"]()
+    assert (ROOT / "docs/deck.md").read_text() == reference, "Run `make docs`."
