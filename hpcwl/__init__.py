@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["PhaseHarmonics", "Scattering", "moments", "sphere_convergence"]
+__all__ = ["PhaseHarmonics", "Scattering", "flat_convergence", "moments", "sphere_convergence"]
 
 if TYPE_CHECKING:
+    from hpcwl.maps.flat import flat_convergence
     from hpcwl.maps.sphere import sphere_convergence
     from hpcwl.statistics.moments import moments
     from hpcwl.wavelets import PhaseHarmonics, Scattering
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "PhaseHarmonics": "hpcwl.wavelets",
     "Scattering": "hpcwl.wavelets",
+    "flat_convergence": "hpcwl.maps.flat",
     "moments": "hpcwl.statistics.moments",
     "sphere_convergence": "hpcwl.maps.sphere",
 }

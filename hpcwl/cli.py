@@ -80,6 +80,56 @@ def init(name: str) -> None:
     click.echo(f"Wrote {target}. Next: hpcwl check {target}, then hpcwl run {target}")
 
 
+@main.command("map")
+@click.argument("catalogue", nargs=-1, required=True)
+@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="MAP.fits")
+@click.option("--pixel-arcmin", type=float, required=True, help="The side of a pixel.")
+@click.option("--smooth-arcmin", type=float, help="Sigma of the Gaussian smoothing [2].")
+@click.option("--survey", help="Take columns, signs, bins and calibration from: hsc_y1.")
+@click.option("--signs", help="des [default], hsc, or healpix for (e1, e2) = (Q, U).")
+@click.option("--shapes", help="shear [default], or distortion, which needs an e_rms column.")
+@click.option("--z-edges", metavar="Z,Z,...", help="Bins of the photoz column.")
+@click.option(
+    "--columns",
+    multiple=True,
+    metavar="ROLE=NAME,...",
+    help="Names for ra, dec, e1, e2, weight, bin, photoz, e_rms, e_error, m, c1 or c2.",
+)
+def map_(
+    catalogue: tuple[str, ...],
+    output: Path,
+    pixel_arcmin: float,
+    smooth_arcmin: float | None,
+    survey: str | None,
+    z_edges: str | None,
+    columns: tuple[str, ...],
+    **conventions: str | None,
+) -> None:
+    """Make flat E- and B-mode mass maps of each field in CATALOGUE, and a PNG of them.
+
+    CATALOGUE is one or more FITS or text tables with ra, dec, e1, e2 and any weight.
+    """
+    from hpcwl.errors import InputError
+    from hpcwl.pipeline.mass_map import make_map
+
+    def given(**options: object) -> dict[str, object]:
+        return {key: value for key, value in options.items() if value is not None}
+
+    named = dict(pair.strip().partition("=")[::2] for text in columns for pair in text.split(","))
+    edges = z_edges.split(",") if z_edges else None
+    options = {
+        "catalogue": given(
+            path=catalogue, preset=survey, z_edges=edges, columns=named, **conventions
+        ),
+        "maps": given(pixel_arcmin=pixel_arcmin, smooth_arcmin=smooth_arcmin),
+    }
+    try:
+        click.echo(make_map(options, output))
+    except InputError as error:
+        click.echo(error.report(), err=True)
+        sys.exit(2)
+
+
 def _on_all_ranks(work: Callable[["Team"], int]) -> NoReturn:
     """Exit with the status of `work`. An error on any rank ends them all."""
     try:

@@ -12,10 +12,14 @@ import numpy as np
 import pyccl
 import pytest
 import tomli_w
+from astropy.io import fits
+from astropy.table import Table
+from scipy.ndimage import gaussian_filter
 
 from hpcwl.errors import InputError
-from hpcwl.pipeline.mocks import batches, measured, shear_maps
+from hpcwl.pipeline.mocks import batches, mass_maps, measured
 from hpcwl.pipeline.plan import make_plan
+from hpcwl.pipeline.sphere_mocks import shear_maps
 from hpcwl.theory.cosmology import Cosmology
 
 ROOT = Path(__file__).parents[1]
@@ -72,7 +76,15 @@ def vectors_of(plan):
 
 def shears_of(plan):
     """Each mock's (shear, noise map)."""
-    return [maps for batch in _all_batches(plan) for maps in shear_maps(plan, batch)]
+    return [
+        maps
+        for batch in _all_batches(plan)
+        for maps in shear_maps(plan.survey, batch.suite, batch.rows, with_noise=True)
+    ]
+
+
+def maps_of(plan):
+    return [maps for batch in _all_batches(plan) for maps in mass_maps(plan, batch)]
 
 
 def command(*arguments, ranks=None):
@@ -177,3 +189,71 @@ def write_gower_street(folder, runs, z_edges, counts):
     ]
     (folder / "runs.csv").write_bytes("\r\n".join(header + rows).encode())
     return {"kind": "gower_street", "path": str(folder), "table": str(folder / "runs.csv")}
+
+
+def flat_survey(boxes=((10, 12, -1, 0.5),), mean_z=(0.53, 1.12), density=5.0, sigma_e=0.27):
+    per_bin = {"std_z": 0.2, "density_arcmin2": density, "sigma_e": sigma_e}
+    return {"boxes_deg": boxes, "mean_z": mean_z} | {
+        k: [v] * len(mean_z) for k, v in per_bin.items()
+    }
+
+
+def flat_sections(**sections):
+    """Sections that make `write_deck` a small flat survey."""
+    statistics = {"scattering": {"scales": [1, 2]}}
+    return {
+        "maps": {"pixel_arcmin": 2.0},
+        "survey": flat_survey(),
+        "statistics": statistics,
+    } | sections
+
+
+def save_image(path, image, **header):
+    fits.PrimaryHDU(image, fits.Header(header)).writeto(path)
+
+
+def smooth_image(shape, rng, width=3.0):
+    """A periodic Gaussian field of unit variance and zero mean."""
+    image = gaussian_filter(rng.standard_normal(shape), width, mode="wrap")
+    return (image - image.mean()) / image.std()
+
+
+def hsc_catalogue(ra, dec, shear, rng, sigma=0.0):
+    """A table with HSC's columns and signs, whose calibrated shapes estimate `shear` (Q + iU)."""
+    count = len(ra)
+    photoz, e_rms = rng.uniform(0.2, 1.6, count), rng.uniform(0.35, 0.45, count)
+    m, c = rng.normal(-0.1, 0.02, count), 0.002 + 0.001j
+    extra_m = np.array([0, 0.0086, 0.0099, 0.0241, 0.0391, 0])[
+        np.digitize(photoz, [0.3, 0.6, 0.9, 1.2, 1.5])
+    ]
+    e = 2 * (1 - e_rms**2) * (-(1 + m + extra_m) * shear + c)
+    e = e + sigma * (rng.standard_normal(count) + 1j * rng.standard_normal(count))
+    columns = {"e1": e.real, "e2": e.imag, "derived_shape_weight": rng.uniform(2, 6, count)}
+    columns |= {
+        "derived_rms_e": e_rms,
+        "derived_sigma_e": np.full(count, 0.2),
+        "derived_shear_bias_m": m,
+    }
+    columns |= {
+        "derived_shear_bias_c1": np.full(count, c.real),
+        "derived_shear_bias_c2": np.full(count, c.imag),
+    }
+    named = {f"ishape_hsm_regauss_{name}": values for name, values in columns.items()}
+    return Table({"ira": ra, "idec": dec, "photoz_best": photoz} | named)
+
+
+def save_sphere_plane(path, nside, amplitude, seed=0, signs=(1, 1)):
+    """Write kappa, Q and U of a Gaussian field with healpy, and return kappa."""
+    lmax = nside
+    ell = np.arange(lmax + 1.0)
+    white = np.random.default_rng(seed).standard_normal(12 * nside**2)
+    alm = hp.almxfl(
+        hp.map2alm(white, lmax=lmax, iter=0), (ell > nside / 4) * np.exp(-4 * (ell / lmax) ** 2)
+    )
+    e_mode = hp.almxfl(
+        alm, np.sqrt(np.maximum((ell + 2) * (ell - 1), 0) / np.maximum(ell * (ell + 1), 1))
+    )
+    maps = hp.alm2map([alm, e_mode, 0 * alm], nside)
+    maps *= amplitude / maps[0].std()
+    save_map(path, maps * np.array([1, *signs])[:, None], dtype=np.float32)
+    return maps[0]

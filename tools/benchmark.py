@@ -13,11 +13,10 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hpcwl.deck.survey import Maps, Survey
-from hpcwl.errors import InputError, Problem
+from hpcwl.deck.survey import SphereMapping, Survey
 from hpcwl.maps import harmonics
 from hpcwl.maps.sphere import SphereMaps
-from hpcwl.pipeline.survey import SphereSurvey, build_survey
+from hpcwl.pipeline.sphere_survey import SphereSurvey, build_sphere_survey
 from hpcwl.statistics.moments import Moments
 from hpcwl.statistics.wavelets import PhaseHarmonics, Scattering
 
@@ -57,15 +56,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     footprint = {"polygon": arguments.polygon} if arguments.polygon else {}
-    problems: list[Problem] = []
-    survey = build_survey(Survey(preset="des_like", **footprint), Maps(), 1024, problems)
-    if survey is None:
-        raise InputError(*problems)
+    survey = build_sphere_survey(Survey(preset="des_like", **footprint), SphereMapping())
     rng = np.random.default_rng(0)
     with threadpool_limits(1):
         first, *runs = (time_one_mock(survey, rng) for _ in range(arguments.repeats + 1))
     median = {name: float(np.median([run[name] for run in runs])) for name in first}
-    print(f"{len(survey.layout.tiling.areas)} patches; median of {len(runs)} mocks")
+    print(f"{len(survey.layout.tiling.weight)} patches; median of {len(runs)} mocks")
     for name, value in median.items():
         print(f"{name:30}{value:7.3f} s{value / median['T']:7.1f} T")
     print(f"The first mock, with all set-up, took {first['total']:.1f} s.")

@@ -18,8 +18,8 @@ HEAD = """# Deck reference
 <!-- Written by `make docs` from the declarations of the options. -->
 
 A deck is a TOML file. Relative paths start at the deck, and `~` and `$VARIABLES` expand. Where an
-option takes files or one value per bin, a single value needs no brackets. [model.md](model.md) lists
-the parameters.
+option takes files or one value per bin, a single value needs no brackets.
+[model.md](model.md) lists the parameters.
 """
 
 

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import tomli_w
 from pydantic import ValidationError
@@ -16,6 +16,7 @@ from hpcwl.errors import Problem, explained, refuse
 from hpcwl.formats.text import read_text
 from hpcwl.options import Options
 
+M = TypeVar("M", bound=Options)
 _MOST_BYTES = 1 << 20
 _REPAIRS = 6
 _PLAIN_WORDS = {
@@ -40,11 +41,18 @@ def load_deck(path: Path, settings: Sequence[str], problems: list[Problem]) -> D
         raise refuse(path, f"is not valid TOML ({error}).", "Correct its syntax.") from error
     for setting in settings:
         _apply(setting, raw)
+    return validated(Deck, raw, path.parent, problems)
+
+
+def validated(
+    model: type[M], raw: dict[str, Any], folder: Path, problems: list[Problem]
+) -> M | None:
+    """Options from plain values, whose paths start at `folder`; otherwise as `load_deck`."""
     for _ in range(_REPAIRS):
         try:
-            return Deck.model_validate(raw, context={"folder": path.parent})
+            return model.model_validate(raw, context={"folder": folder})
         except ValidationError as failure:
-            faults = [_Fault(error, raw) for error in failure.errors()]
+            faults = [_Fault(error, model, raw) for error in failure.errors()]
         # A key that is missing only because it is misspelt is one problem, not two.
         meant = {(*fault.keys[:-1], fault.meant) for fault in faults}
         faults = [fault for fault in faults if tuple(fault.keys) not in meant]
@@ -107,12 +115,12 @@ def _apply(setting: str, raw: dict[str, Any]) -> None:
 class _Fault:
     """One pydantic error, located among the deck's own keys."""
 
-    def __init__(self, error: ErrorDetails, raw: dict[str, Any]) -> None:
+    def __init__(self, error: ErrorDetails, model: type[Options], raw: dict[str, Any]) -> None:
         self.keys: list[str] = []
         self.meant: str | None = None
         self._kind = error["type"]
         known: Iterable[str] = ()
-        annotation: Any = Deck
+        annotation: Any = model
         value: Any = raw
         item = ""
         for part in error["loc"]:
@@ -124,7 +132,7 @@ class _Fault:
             elif get_origin(annotation) is dict:
                 self.keys.append(part)
                 annotation, value = get_args(annotation)[1], value.get(part)
-            elif len(models) > 1:  # The part is the kind of a suite.
+            elif len(models) > 1:  # The part is a kind of suite or of maps.
                 annotation = next(m for m in models if part in _kinds(m))
             elif models:
                 self.keys.append(part)
@@ -136,7 +144,7 @@ class _Fault:
             self.meant = _closest(self.keys[-1], known)
             self.problem = Problem(where, "unknown option.", suggestion(self.keys[-1], known))
         elif self._kind.startswith("union_tag"):
-            kinds = [kind for model in option_models(annotation) for kind in _kinds(model)]
+            kinds = [kind for one in option_models(annotation) for kind in _kinds(one)]
             given = str(value.get("kind", ""))
             self.problem = Problem(
                 f"{where}.kind", f'"{given}" is no kind.', suggestion(given, kinds)
@@ -146,6 +154,8 @@ class _Fault:
 
     def repair(self, raw: dict[str, Any]) -> bool:
         """Rename or drop the key, if a default can stand in for it."""
+        if not self.keys:
+            return False
         *tables, last = self.keys
         for name in tables:
             raw = raw.get(name, {})

@@ -1,13 +1,14 @@
 """The deck as a whole, with the options for statistics, the observation and the analyses."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from hpcwl.deck.catalogue import Signs
 from hpcwl.deck.suites import Suite
-from hpcwl.deck.survey import Maps, Survey
+from hpcwl.deck.survey import Maps, SphereMapping, Survey
 from hpcwl.deck.values import Input, Name, Several, Spread
-from hpcwl.maps.sphere import Mode
+from hpcwl.maps.base import Mode
 from hpcwl.options import Distinct, Options
 from hpcwl.statistics.base import Statistic
 from hpcwl.statistics.moments import Moments
@@ -39,10 +40,12 @@ class Statistics(Options):
 
 
 class Observation(Options):
-    """The data to analyse: the mean of some mocks, or shear maps, or convergence maps."""
+    """The data to analyse: the mean of some mocks, the survey's catalogue, or HEALPix maps."""
 
-    suite: Name | None = None
-    """Mocks: their suite. The skies named here take no part in training."""
+    catalogue: bool = False
+    """Flat fields: the shapes in the survey's catalogue."""
+    suite: str | None = None
+    """Mocks: their suite, or "suite.variant". The skies named here take no part in training."""
     skies: Distinct[NonNegativeInt] | Literal["all"] | None = None
     """Mocks: sky numbers, or "all"; by default the suite's first."""
     placements: Distinct[NonNegativeInt] | Literal["all"] = (0,)
@@ -51,7 +54,7 @@ class Observation(Options):
     """Mocks: draw numbers from 0, or "all"."""
     shear: Several[Input] | None = None
     """Maps: for each bin, a HEALPix FITS file whose first two columns are the shear."""
-    signs: Literal["healpix", "des", "hsc"] | None = None
+    signs: Signs | None = None
     """For shear: (Q, U) is (e1, e2) for healpix, (-e1, e2) for des and (-e1, -e2) for hsc."""
     convergence: Several[Input] | None = None
     """Maps: for each bin, the Kaiser-Squires E map of the masked shear."""
@@ -63,6 +66,7 @@ class Observation(Options):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         allowed = {
+            "catalogue": {"catalogue"},
             "suite": {"suite", "skies", "placements", "draws"},
             "shear": {"shear", "signs", "noise" if self.noise else "variance"},
             "convergence": {"convergence", "noise"},
@@ -71,8 +75,8 @@ class Observation(Options):
         given = {key for key, value in self if value != fields[key].default}
         if not any(getattr(self, kind) and given <= keys for kind, keys in allowed.items()):
             raise ValueError(
-                f"has {', '.join(sorted(given)) or 'no data'}. Give suite (with any skies, "
-                "placements and draws), or shear (with signs, and noise or variance), or "
+                f"has {', '.join(sorted(given)) or 'no data'}. Give catalogue, or suite (with any "
+                "skies, placements and draws), or shear (with signs, and noise or variance), or "
                 "convergence (with noise)."
             )
         if self.shear and not self.signs:
@@ -80,23 +84,46 @@ class Observation(Options):
         return self
 
 
+class Response(Options):
+    """How a parameter moves the mean, measured from variants against their own suites."""
+
+    variants: Distinct[str]
+    """Each as "suite.variant". One that changes no stored parameter stands for the value 1."""
+    form: Literal["quadratic", "exponential"] | None = None
+    """By default quadratic for A_IA, which takes two variants; else exponential, as eq. 23."""
+
+
 class Analysis(Options):
     """A choice of entries, parameters, priors and methods."""
 
     suite: Name | None = None
-    """The suite to train on; by default the first."""
+    """The suite to train or emulate on; by default the first."""
     statistics: Distinct[str] | None = None
     """Statistics ("wph") or their blocks ("wph.s00"); by default all that were measured."""
     modes: Distinct[Mode] = ("E",)
     """The convergence modes to use."""
     bins: Distinct[PositiveInt] | None = None
     """Keep the entries that use no other bins; by default all."""
+    maps: Distinct[Distinct[PositiveInt]] | None = None
+    """Keep the entries of exactly these sets of bins, such as [[1], [1, 2, 3, 4]]."""
     scales: dict[str, tuple[float, float]] = Field(default_factory=dict)
     """For a statistic or block, the lowest and highest scale to keep, in its own unit."""
     parameters: Distinct[str] | None = None
-    """Stored parameters to infer; by default those of Omega_m, S8, w and A_IA that vary."""
+    """Stored parameters to infer; by default those of Omega_m, S8, w and A_IA that vary.
+    Those with a response are added, and the Gaussian likelihood emulates the others."""
     priors: dict[str, Spread] = Field(default_factory=dict)
     """By default the suite's own distributions. A number holds a parameter fixed."""
+    likelihood: Literal["neural", "gaussian"] = "neural"
+    """Learnt from compressed mocks, or Gaussian with an emulated mean."""
+    fiducial: Name | None = None
+    """Gaussian: the suite at one cosmology that gives the covariance and calibrates the mean."""
+    order: int = Field(6, ge=1, le=12)
+    """Gaussian: the order of the emulator's polynomial."""
+    responses: dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w{0,31}$")], Response] = Field(
+        default_factory=dict
+    )
+    corrections: tuple[str, ...] = ()
+    """Gaussian: variants, as "suite.variant", whose change is applied to the mean."""
     compressor: Literal["linear", "neural"] = "linear"
     """One linear compressor, or the paper's network for each statistic and parameter."""
     split: Literal["skies", "draws"] = "skies"
@@ -127,10 +154,18 @@ class Deck(Options):
 
     seed: NonNegativeInt = 0
     """The root of every random stream."""
-    maps: Maps = Maps()
+    maps: Maps = SphereMapping()
     survey: Survey
     suites: dict[Name, Suite] = Field(min_length=1)
     statistics: Statistics
     observation: Observation | None = None
     analyses: dict[Name, Analysis] = Field(default_factory=dict)
     inference: Inference = Inference()
+
+    @field_validator("maps", mode="before")
+    @classmethod
+    def _geometry(cls, maps: Any) -> Any:
+        if not isinstance(maps, dict):
+            return maps
+        flat = "nside" not in maps and any("arcmin" in key for key in maps)
+        return {"kind": "flat" if flat else "sphere"} | maps

@@ -1,10 +1,12 @@
 """Deck options for suites of skies."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
-from hpcwl.deck.values import Input, Several, Spread
+from hpcwl.deck.catalogue import Signs
+from hpcwl.deck.values import Input, Name, Redshift, Several, Spread
 from hpcwl.options import Distinct, Options
 from hpcwl.skies.placements import MOST_PLACEMENTS, Scheme
 from hpcwl.theory.cosmology import Nonlinear
@@ -12,11 +14,37 @@ from hpcwl.theory.cosmology import Nonlinear
 MOST_MOCKS = 10_000_000
 
 
+def _checked_pattern(pattern: str) -> str:
+    if re.search("[{}]", re.sub(r"\{(sky|plane)(:0\dd)?\}", "", pattern)):
+        raise ValueError(
+            f'"{pattern}" has an unknown field. Use {{sky}}, {{plane}} or {{sky:03d}}.'
+        )
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_checked_pattern)]
+
+
+class Variant(Options):
+    """The suite's first mocks again, with the same random numbers and something changed."""
+
+    skies: int | None = Field(None, ge=1)
+    """How many of the suite's skies; by default all."""
+    parameters: dict[str, Spread] = Field(default_factory=dict)
+    """In place of the suite's."""
+    nz: Several[Input] | None = None
+    """In place of the survey's n(z)."""
+    nonlinear: Nonlinear | None = None
+    """In place of a lognormal suite's; "mead2020_feedback" against "mead2020" shows baryons."""
+    pattern: Pattern | None = None
+    """In place of the suite's, for a matching set of planes."""
+
+
 class SuiteBase(Options):
     """What all kinds of suite share. Each sky gives placements times draws mocks."""
 
     placements: int = Field(16, ge=1, le=MOST_PLACEMENTS)
-    """Positions of the footprint on each sky."""
+    """Positions of the footprint on each sky. On flat lognormal skies each is a new light cone."""
     draws: int = Field(1, ge=1, le=MOST_MOCKS)
     """Draws of noise and nuisance parameters for each placement."""
     moves: Scheme = "auto"
@@ -25,6 +53,7 @@ class SuiteBase(Options):
     """Draw each mock's n(z) from the survey's realisations, if it has any."""
     parameters: dict[str, Spread] = Field(default_factory=dict)
     """A number or a distribution for each parameter. The others keep their fiducial values."""
+    variants: dict[Name, Variant] = Field(default_factory=dict)
 
 
 class Lognormal(SuiteBase):
@@ -41,6 +70,8 @@ class Lognormal(SuiteBase):
     """Where the last shell ends."""
     nonlinear: Nonlinear = "takahashi"
     """CAMB's model of the nonlinear power spectrum."""
+    matched: bool = False
+    """Give all skies the same random numbers, so that an emulator sees little noise."""
 
 
 class GowerStreet(SuiteBase):
@@ -65,4 +96,39 @@ class Convergence(SuiteBase):
     """A factor on the maps."""
 
 
-Suite = Annotated[Lognormal | GowerStreet | Convergence, Field(discriminator="kind")]
+class Planes(SuiteBase):
+    """Ray-traced source planes for flat fields, one FITS file for each sky and redshift."""
+
+    path: Input
+    """The folder of the files."""
+    pattern: Pattern
+    """Their names, such as "r{sky:03d}_z{plane}.fits". Planes count from 1."""
+    redshifts: Distinct[Redshift]
+    """The redshift of each plane."""
+    skies: int = Field(1, ge=1, le=MOST_MOCKS)
+    """The number of skies, unless a table lists them."""
+    first_sky: NonNegativeInt = 0
+    """The number of the first."""
+    table: Input | None = None
+    """A text table with the columns sky and any cosmological parameters."""
+
+
+class SpherePlanes(Planes):
+    """Full-sky source planes: HEALPix maps of kappa and shear. Placements are rotations."""
+
+    kind: Literal["sphere_planes"]
+    signs: Signs
+    """The signs of the shear, as for a catalogue. They are checked against kappa."""
+
+
+class FlatPlanes(Planes):
+    """Square convergence maps, repeated to fill the fields. Placements are offsets."""
+
+    kind: Literal["flat_planes"]
+    side_deg: float | None = Field(None, gt=0, le=50)
+    """The side of a map, unless its header gives it as ANGLE."""
+
+
+Suite = Annotated[
+    Lognormal | GowerStreet | Convergence | SpherePlanes | FlatPlanes, Field(discriminator="kind")
+]

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from hpcwl.deck.values import Input, Several
+from hpcwl.deck.catalogue import Catalogue
+from hpcwl.deck.values import Input, Redshift, Several
 from hpcwl.options import Options
 
-Redshift = Annotated[float, Field(gt=0, le=10)]
 Declination = Annotated[float, Field(ge=-90, le=90)]
 
 # Each part of a survey, and the sets of keys that can describe it.
@@ -25,11 +25,30 @@ _DES_LIKE = {
     "density_arcmin2": [1.476, 1.479, 1.484, 1.461],
     "sigma_e": [0.243, 0.262, 0.259, 0.301],
 }
+# HSC Y1: boxes near its six fields that hold 137 square degrees between their holes, its mean
+# redshifts and effective densities, and a typical shape noise.
+_HSC_LIKE = {
+    "boxes_deg": [
+        [30, 39, -6.5, -2.5],
+        [130, 140, -1, 3],
+        [177, 182.5, -1.5, 1.3],
+        [212, 222, -1.5, 1.5],
+        [240, 249, 42.4, 44.4],
+        [333, 340.5, -0.3, 2.1],
+    ],
+    "holes": 0.1,
+    "mean_z": [0.531, 0.789, 1.118, 1.345],
+    "std_z": [0.2, 0.2, 0.22, 0.3],
+    "density_arcmin2": [5.14, 5.23, 3.99, 2.33],
+    "sigma_e": [0.27] * 4,
+}
+_PRESETS: dict[str, dict[str, Any]] = {"des_like": _DES_LIKE, "hsc_like": _HSC_LIKE}
 
 
-class Maps(Options):
-    """How mass maps are made."""
+class SphereMapping(Options):
+    """Mass maps on the sphere, the default."""
 
+    kind: Literal["sphere"] = "sphere"
     nside: int = Field(512, ge=32, le=8192)
     """HEALPix resolution, a power of two."""
     lmax: int | None = Field(None, ge=8)
@@ -47,40 +66,25 @@ class Maps(Options):
         return nside
 
 
-class Columns(Options):
-    """The catalogue's names for its columns, in any letter case."""
+class FlatMapping(Options):
+    """Mass maps of flat fields. Giving `pixel_arcmin` chooses these."""
 
-    ra: str = "ra"
-    """Right ascension in degrees."""
-    dec: str = "dec"
-    """Declination in degrees."""
-    e1: str = "e1"
-    """First component of the calibrated shear estimate."""
-    e2: str = "e2"
-    """Second component. Signs do not matter for noise."""
-    weight: str = "weight"
-    """Weight of each galaxy."""
-    bin: str = "bin"
-    """Redshift bin, counted from 1."""
+    kind: Literal["flat"] = "flat"
+    pixel_arcmin: float = Field(ge=0.01, le=60)
+    """The side of a pixel."""
+    smooth_arcmin: float = Field(2.0, ge=0, le=120)
+    """The standard deviation of the Gaussian that smooths the weighted shapes."""
+    exact: bool = False
+    """Measure on full grids, which is slower."""
 
 
-class Catalogue(Options):
-    """Galaxies whose randomly rotated shapes make the noise of the mocks."""
-
-    path: Input
-    """A FITS table."""
-    columns: Columns = Columns()
-    """Names of the columns."""
-    clustering_a: Several[PositiveFloat] = (0.97, 0.985, 0.990, 0.995)
-    """A of F(p), per bin. The default is DES Y3's; use 1 for galaxies that do not cluster."""
-    clustering_b: Several[NonNegativeFloat] = (0.1, 0.05, 0.035, 0.035)
-    """B of F(p), per bin. The default is DES Y3's; use 0 for galaxies that do not cluster."""
+Maps = Annotated[SphereMapping | FlatMapping, Field(discriminator="kind")]
 
 
 class Survey(Options):
     """One footprint, one set of redshift distributions and one source of noise."""
 
-    preset: Literal["des_like"] | None = None
+    preset: Literal["des_like", "hsc_like"] | None = None
     """An embedded survey, which supplies whatever the deck leaves out."""
     mask: Input | None = None
     """Footprint: a HEALPix FITS map of the observed fraction, at any resolution."""
@@ -88,6 +92,8 @@ class Survey(Options):
     """Footprint: a text table of RA and Dec in degrees, joined by great circles."""
     boxes_deg: tuple[tuple[float, float, Declination, Declination], ...] | None = None
     """Footprint: boxes of [RA from, RA to, Dec from, Dec to]."""
+    holes: float = Field(0.0, ge=0, le=0.45)
+    """The share of those boxes lost to bright stars."""
     nz: Several[Input] | None = None
     """Redshifts: text tables of z and n (a column per bin), or a two-point FITS file."""
     source_planes: Several[Redshift] | None = None
@@ -99,32 +105,41 @@ class Survey(Options):
     nz_realisations: Several[Input] | None = None
     """Each mock draws its n(z) from these: hyperrank FITS files, or text tables of all bins."""
     catalogue: Catalogue | None = None
-    """Noise: rotated galaxies."""
+    """Noise: rotated galaxies. On flat fields they are the footprint too."""
     noise_variance: Several[Input] | None = None
     """Noise: for each bin, a HEALPix map of the variance of one shear component."""
     density_arcmin2: Several[PositiveFloat] | None = None
     """Noise: effective galaxies per square arcminute in each bin."""
-    sigma_e: Several[NonNegativeFloat] | None = None
+    sigma_e: Several[Annotated[float, Field(ge=0, le=0.6)]] | None = None
     """Shape noise per component in each bin; 0 makes noise-free mocks."""
+    psf_spectrum: Input | None = None
+    """Flat fields: a text table of l and C_l of PSF residuals in the convergence of all bins."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_preset(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("preset") != "des_like":
+        if not isinstance(given, dict) or str(given.get("preset")) not in _PRESETS:
             return given
+        preset = dict(_PRESETS[given["preset"]])
         for *others, embedded in _PARTS.values():
-            if not any(key in given for keys in others for key in keys):
-                given = {key: _DES_LIKE[key] for key in embedded} | given
-        return given
+            if any(key in given for keys in others for key in keys):
+                preset = {key: value for key, value in preset.items() if key not in embedded}
+        if "catalogue" in given or "boxes_deg" not in preset:
+            preset = {k: value for k, value in preset.items() if k not in ("boxes_deg", "holes")}
+        return preset | given
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
         for part, choices in _PARTS.items():
             given = tuple(key for keys in choices for key in keys if getattr(self, key))
-            if given not in choices:
+            if given not in choices and (given or part != "footprint" or not self.catalogue):
                 ways = ", or ".join(" with ".join(keys) for keys in choices)
                 raise ValueError(
                     f"has {' and '.join(given) or 'nothing'} for its {part}. "
-                    f'Give {ways}; preset = "des_like" fills in what you leave out.'
+                    f"Give {ways}; a preset fills in what you leave out."
                 )
+        if self.holes and not self.boxes_deg:
+            raise ValueError("has holes, which only boxes_deg can have. Put them in the mask.")
+        if any(box[2] >= box[3] for box in self.boxes_deg or ()):
+            raise ValueError("has a box whose Dec does not increase. Put the lower Dec first.")
         return self

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     SerializerFunctionWrapHandler,
     StringConstraints,
     ValidationInfo,
@@ -37,6 +38,8 @@ Several = Annotated[
     tuple[T, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])
 ]
 """A list, which may be given as its only item."""
+
+Redshift = Annotated[float, Field(gt=0, le=10)]
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_+-]{0,63}$")]
 """The name of a suite or analysis. It becomes part of file names."""

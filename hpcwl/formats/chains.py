@@ -1,6 +1,5 @@
 """Chains as GetDist text."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,6 +17,7 @@ _LATEX = {
     "m_nu": r"m_\nu",
     "A_IA": r"A_\mathrm{IA}",
     "eta_IA": r"\eta_\mathrm{IA}",
+    "delta_m": r"\Delta m",
     "b_source": r"b_\mathrm{source}",
 }
 
@@ -49,4 +49,6 @@ def read_samples(root: Path) -> dict[str, Floats]:
 
 
 def _latex(name: str) -> str:
-    return _LATEX.get(name, re.sub(r"_(\d+)$", r"_{\1}", name).replace("dz", r"\Delta z"))
+    symbol, _, index = name.partition("_")
+    subscript = rf"_\mathrm{{{index.replace('_', ',')}}}" if index else ""
+    return _LATEX.get(name, (r"\Delta z" if symbol == "dz" else symbol) + subscript)

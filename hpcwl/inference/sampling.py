@@ -6,6 +6,7 @@ from functools import partial
 
 import emcee
 import numpy as np
+from scipy.optimize import minimize
 
 from hpcwl.arrays import Flags, Floats
 from hpcwl.distributions import Distribution
@@ -188,3 +189,15 @@ def sample_posterior(
             points = _rescue(state.coords, stranded, log_posterior, priors, rng)
             state = emcee.State(points, random_state=state.random_state)
             sampler.reset()
+
+
+def best_fit(log_likelihood: LogLikelihood, priors: Sequence[Distribution], chain: Chain) -> Floats:
+    """The maximum of the posterior, sought from the chain's best sample."""
+    start, scale = chain.samples[chain.log_posterior.argmax()], chain.samples.std(axis=0)
+    found = minimize(
+        lambda step: -_log_posterior(log_likelihood, priors, (start + scale * step)[None])[0],
+        np.zeros(len(start)),
+        method="Nelder-Mead",
+        options={"initial_simplex": 0.2 * np.eye(len(start) + 1, len(start), k=-1)},
+    )
+    return start + scale * found.x

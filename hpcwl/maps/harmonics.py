@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import ducc0
+import numba
 import numpy as np
 
 from hpcwl.arrays import Alm, Floats, Ints, Singles
@@ -115,3 +116,22 @@ def gaussian_alm(spectrum: Floats, rng: np.random.Generator) -> Alm:
     alm = rng.standard_normal(2 * len(degrees(lmax)), dtype=np.float32).view(np.complex64)
     alm[: lmax + 1] = alm[: lmax + 1].real * np.float32(np.sqrt(2))
     return filtered(alm, np.sqrt(spectrum / 2))
+
+
+@numba.njit(cache=True)
+def summed_power(alm: Alm, lmax: int) -> Floats:
+    """(2l + 1) C_l of every pair of fields, as (fields, fields, lmax + 1)."""
+    power = np.zeros((len(alm), len(alm), lmax + 1))
+    for a in range(len(alm)):
+        for b in range(a + 1):
+            start = 0
+            for m in range(lmax + 1):
+                first, second, total = alm[a, start:], alm[b, start:], power[a, b, m:]
+                copies = 2.0 if m else 1.0
+                for i in range(len(total)):
+                    x, y = np.complex128(first[i]), np.complex128(second[i])
+                    total[i] += copies * (x.real * y.real + x.imag * y.imag)
+                start += len(total)
+            for l in range(lmax + 1):
+                power[b, a, l] = power[a, b, l]
+    return power

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcwl.arrays import Flags, Floats, Ints, Singles
+from hpcwl.maps.grid import frame_at
 from hpcwl.maps.healpix import pixel_arcmin
 
 _HALF_SIDE = np.radians(pixel_arcmin(1) / 60) / 8  # A frame spans 14.66 degrees at every nside.
@@ -24,7 +25,6 @@ class Tiling:
     source: NDArray[np.int32]  # (count, side, side, 4) positions in the footprint's pixel list.
     share: Singles  # Of each source; zero for those outside the footprint.
     weight: Singles
-    areas: Floats  # The sum of each patch's weight.
 
     def cut(self, values: Singles) -> Singles:
         """The patches of values on the footprint's pixels; zero outside the footprint."""
@@ -66,8 +66,7 @@ def tile(nside: int, pixels: Ints) -> Tiling:
         angle.reshape(-1, side, side) for angle in hp.vec2ang(np.array([plane @ f for f in frames]))
     )
     weight = owner[hp.ang2pix(nside, theta, phi)] == np.arange(len(frames))[:, None, None]
-    areas = weight.sum(axis=(1, 2), dtype=np.float64)
-    used = areas > 0
+    used = weight.any(axis=(1, 2))
     corners, share = (
         np.moveaxis(x, 0, -1) for x in hp.get_interp_weights(nside, theta[used], phi[used])
     )
@@ -76,15 +75,7 @@ def tile(nside: int, pixels: Ints) -> Tiling:
         np.ascontiguousarray(np.searchsorted(pixels, corners) * inside, np.int32),
         np.ascontiguousarray(share * inside, np.float32),
         weight[used].astype(np.float32),
-        areas[used],
     )
-
-
-def _frame(ra: float, dec: float) -> Floats:
-    """Unit vectors to a patch's centre, to its east and to its north, as rows."""
-    centre = np.array([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)])
-    east = np.array([-np.sin(ra), np.cos(ra), 0.0])
-    return np.array([centre, east, np.cross(centre, east)])
 
 
 def _reach(points: Floats, frame: Floats) -> Floats:
@@ -119,7 +110,7 @@ def _next_frame(points: Floats, ra: Floats, dec: float) -> Floats:
     first = np.argmin(ra)
     widest = min(_HALF_SIDE / max(np.cos(dec), 1e-9), np.pi / 4)
     for step in widest * np.linspace(1, 0, 26):
-        frame = _frame(ra[first] + step, dec)
+        frame = frame_at(ra[first] + step, dec)
         behind: Flags = ra <= ra[first] + step
         if (_reach(points[behind], frame) <= 1).all():
             break

@@ -2,29 +2,26 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hpcwl.arrays import Alm, Floats, Ints, Singles
 from hpcwl.maps import harmonics
+from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
 from hpcwl.maps.harmonics import Band
-from hpcwl.maps.healpix import nside_of
+from hpcwl.maps.healpix import nside_of, pixel_arcmin
 from hpcwl.maps.patches import Tiling, patch_side, tile
-
-Mode = Literal["E", "B"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SphereLayout:
-    """What the maps of every mock and of the data share: pixels, band limit and patches."""
+class SphereLayout(Layout):
+    """The pixels, band limit and patches of a footprint."""
 
     nside: int
     lmax: int
-    bins: int
     pixels: Ints  # The footprint, as increasing RING indices.
-    exact: bool = False
     mask_convergence: bool = False
 
     @cached_property
@@ -40,8 +37,24 @@ class SphereLayout:
         return tile(self.nside, self.pixels)
 
     @property
-    def patch_shape(self) -> tuple[int, int]:
-        return patch_side(self.nside), patch_side(self.nside)
+    def pixel_count(self) -> int:
+        return len(self.pixels)
+
+    @property
+    def pixel_arcmin(self) -> float:
+        return pixel_arcmin(self.nside)
+
+    @property
+    def patch_weights(self) -> list[Singles]:
+        return [self.tiling.weight]
+
+    @property
+    def patch_shapes(self) -> list[tuple[int, int]]:
+        return [(patch_side(self.nside), patch_side(self.nside))]
+
+    @property
+    def highest_multipole(self) -> int:
+        return self.lmax
 
     def on_footprint(self, alm: Alm) -> Singles:
         """One scalar field's values at the footprint's pixels."""
@@ -72,48 +85,28 @@ class SphereLayout:
         return maps
 
 
-@dataclass(frozen=True, eq=False)
-class SphereMaps:
-    """The convergence of one mock or observation, as coefficients (bins, n) by mode."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SphereMaps(MassMaps):
+    """Convergence as coefficients (bins, n), by mode."""
 
     layout: SphereLayout
     alm: dict[Mode, Alm]
-    noise: "SphereMaps | None" = None  # An independent noise map, for the noise terms.
     _patches: dict[Mode, Singles] = field(default_factory=dict, init=False)
 
     @classmethod
-    def from_shear(
-        cls, layout: SphereLayout, shear: Singles, noise: Singles | None
-    ) -> "SphereMaps":
+    def from_shear(cls, layout: SphereLayout, shear: Singles, noise: Singles | None) -> Self:
         """Invert shear and its noise map, both (bins, 2, footprint pixels)."""
-        noise_maps = None if noise is None else cls(layout, layout.from_shear(noise))
-        return cls(layout, layout.from_shear(shear), noise_maps)
+        noise_maps = None if noise is None else cls.from_shear(layout, noise, None)
+        return cls(layout=layout, alm=layout.from_shear(shear), noise=noise_maps)
 
-    @property
-    def required_noise(self) -> "SphereMaps":
-        if self.noise is None:
-            raise ValueError("These maps have no noise map. Give one, or subtract no noise terms.")
-        return self.noise
-
-    def patches(self, mode: Mode) -> Singles:
-        """Patches (bins, count, side, side), cut once for all statistics."""
-        if mode not in self._patches:
+    def patches(self, mode: Mode) -> list[Singles]:
+        if mode not in self._patches:  # Cut once for all statistics.
             self._patches[mode] = self.layout.patches(self.alm[mode])
-        return self._patches[mode]
+        return [self._patches[mode]]
 
-
-def checked_maps(maps: ArrayLike) -> Floats:
-    """A caller's RING maps as native floats, with UNSEEN and masked pixels set to zero."""
-    if np.iscomplexobj(maps):
-        raise ValueError("The maps are complex. Give each real component as a map of its own.")
-    values = np.ma.filled(np.ma.asarray(maps), 0).astype(np.float64)
-    if not np.isfinite(values).all():
-        raise ValueError(
-            f"{np.count_nonzero(~np.isfinite(values))} pixels are NaN or infinite. "
-            "Set unobserved pixels to zero or healpy.UNSEEN."
-        )
-    values[values < -1e29] = 0
-    return values
+    def band_powers(self, mode: Mode, edges: Ints) -> Floats:
+        power = harmonics.summed_power(self.alm[mode], self.layout.lmax)[..., : edges[-1]]
+        return np.add.reduceat(power, edges[:-1], axis=-1) / np.diff(edges**2)
 
 
 def sphere_convergence(

@@ -1,6 +1,6 @@
 """Work out which entries, mocks and priors each analysis uses, and refuse unsound choices."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ from hpcwl.deck.load import suggestion
 from hpcwl.deck.models import Analysis, Inference
 from hpcwl.deck.values import Spread
 from hpcwl.errors import InputError, Problem, collecting, refuse
-from hpcwl.pipeline.suites import SuitePlan
+from hpcwl.pipeline.gaussian import GaussianMocks, plan_gaussian
+from hpcwl.pipeline.suites import Mocks, SuitePlan
 from hpcwl.skies.design import even_share
 from hpcwl.statistics.base import Label
 
@@ -18,17 +19,24 @@ _USUAL_PARAMETERS = "Omega_m", "S8", "w", "A_IA"
 _FEWEST_SKIES = 4
 
 
+@dataclass(frozen=True)
+class NeuralMocks:
+    """The mocks that train a compressor, and the others that train the likelihood."""
+
+    compressor: Mocks
+    likelihood: Mocks
+
+
 @dataclass(frozen=True, kw_only=True)
 class AnalysisPlan:
-    """An analysis with nothing left to defaults. Rows count within its suite."""
+    """An analysis with nothing left to defaults."""
 
     name: str
     options: Analysis
     suite: SuitePlan
     parameters: tuple[str, ...]
     groups: list[Ints]  # Positions in the data vector, for each statistic that is compressed alone.
-    compressor_rows: Ints
-    likelihood_rows: Ints
+    mocks: NeuralMocks | GaussianMocks
 
 
 def plan_analysis(
@@ -44,28 +52,36 @@ def plan_analysis(
     def where(key: str) -> str:
         return f"analyses.{name}.{key}" if key not in inherited else f"inference.{key}"
 
+    def usable(suite: SuitePlan) -> Flags:
+        return ~np.isin(suite.index["sky"], observed_skies.get(suite.suite, []))
+
     inherited = (shared.model_fields_set - own.model_fields_set) & set(Analysis.model_fields)
     options = own.model_copy(update={key: getattr(shared, key) for key in inherited})
+    options = _for_its_likelihood(options, own, where)
     suite_name = options.suite or next(iter(suites))
     if suite_name not in suites:
         raise refuse(where("suite"), f'"{suite_name}" is no suite.', suggestion(suite_name, suites))
     suite = suites[suite_name]
-    parameters = options.parameters or tuple(filter(suite.varies, _USUAL_PARAMETERS))
+    usual = dict.fromkeys([*filter(suite.varies, _USUAL_PARAMETERS), *options.responses])
+    parameters = options.parameters or tuple(usual)
+    options = options.model_copy(update={"suite": suite_name, "parameters": parameters})
     problems: list[Problem] = []
+    groups: list[Ints] = []
+    mocks: NeuralMocks | GaussianMocks
     with collecting(problems):
-        groups = _groups(options, labels, {key: where(key) for key in Analysis.model_fields})
+        groups = _groups(options, labels, where)
     with collecting(problems):
-        _check_parameters(where("parameters"), parameters, suite, options.walkers)
-        priors = _priors(f"analyses.{name}.priors", own.priors, shared.priors, parameters, suite)
-    with collecting(problems):
-        usable = ~np.isin(suite.index["sky"], observed_skies.get(suite_name, []))
-        for_compressor = _split(f"analyses.{name}", options, suite, usable)
+        _check_parameters(where("parameters"), options, suite)
+        with collecting(problems):
+            priors = _priors(f"analyses.{name}.priors", options, own.priors, shared.priors, suite)
+        if options.likelihood == "gaussian":
+            mocks = plan_gaussian(where, options, suites, usable, sum(map(len, groups)))
+        else:
+            mocks = _split(f"analyses.{name}", options, suite, usable(suite))
     if problems:
         raise InputError(*problems)
     used = [labels[entry] for group in groups for entry in group]
     filled = {
-        "suite": suite_name,
-        "parameters": parameters,
         "priors": priors,
         "statistics": options.statistics or tuple(dict.fromkeys(label.name for label in used)),
         "bins": options.bins or tuple(sorted({b for label in used for b in label.bins})),
@@ -76,9 +92,20 @@ def plan_analysis(
         suite=suite,
         parameters=parameters,
         groups=groups,
-        compressor_rows=np.flatnonzero(usable & for_compressor),
-        likelihood_rows=np.flatnonzero(usable & ~for_compressor),
+        mocks=mocks,
     )
+
+
+def _for_its_likelihood(options: Analysis, own: Analysis, where: Callable[[str], str]) -> Analysis:
+    """A neural analysis neither inherits nor may ask for what only a Gaussian one can use."""
+    if options.likelihood == "gaussian":
+        return options
+    for key in "responses", "corrections":
+        if getattr(own, key):
+            raise refuse(
+                where(key), "needs the Gaussian likelihood.", 'Add likelihood = "gaussian".'
+            )
+    return options.model_copy(update={"responses": {}, "corrections": ()})
 
 
 def _names(label: Label) -> tuple[str, str]:
@@ -86,7 +113,7 @@ def _names(label: Label) -> tuple[str, str]:
     return label.name, label.name.partition(".")[0]
 
 
-def _groups(options: Analysis, labels: Sequence[Label], where: Mapping[str, str]) -> list[Ints]:
+def _groups(options: Analysis, labels: Sequence[Label], where: Callable[[str], str]) -> list[Ints]:
     names = dict.fromkeys(name for label in labels for name in _names(label)[::-1])
     choices: dict[str, tuple[Iterable[object], Iterable[object]]] = {
         "statistics": (options.statistics or (), names),
@@ -95,7 +122,7 @@ def _groups(options: Analysis, labels: Sequence[Label], where: Mapping[str, str]
         "bins": (options.bins or (), dict.fromkeys(b for label in labels for b in label.bins)),
     }
     problems = [
-        Problem(where[key], f'"{item}" is not measured.', suggestion(str(item), map(str, known)))
+        Problem(where(key), f'"{item}" is not measured.', suggestion(str(item), map(str, known)))
         for key, (given, known) in choices.items()
         for item in given
         if item not in known
@@ -112,8 +139,8 @@ def _groups(options: Analysis, labels: Sequence[Label], where: Mapping[str, str]
     lost = [name for name in options.statistics or () if name not in kept]
     if lost or not kept:
         what = ", ".join(lost) or "any statistic"
-        cause = f"the cuts on modes, bins and scales leave nothing of {what}."
-        raise refuse(where["statistics"], cause, "Scales are in arcmin, j or ell, as labelled.")
+        cause = f"the cuts on modes, bins, maps and scales leave nothing of {what}."
+        raise refuse(where("statistics"), cause, "Scales are in arcmin, j or ell, as labelled.")
     return [np.array(entries) for entries in groups.values()]
 
 
@@ -123,20 +150,20 @@ def _selects(options: Analysis, label: Label) -> bool:
         (options.statistics is None or any(name in options.statistics for name in _names(label)))
         and label.mode in options.modes
         and (options.bins is None or set(label.bins) <= set(options.bins))
+        and (options.maps is None or set(label.bins) in map(set, options.maps))
         and all(low <= scale <= high for low, high in ranges for scale in label.scales)
     )
 
 
-def _check_parameters(
-    where: str, parameters: Sequence[str], suite: SuitePlan, walkers: int
-) -> None:
+def _check_parameters(where: str, options: Analysis, suite: SuitePlan) -> None:
+    parameters, walkers = options.parameters or (), options.walkers
     stored = [name for name in suite.parameters.dtype.names or () if name != "nz_realisation"]
     problems = [
         Problem(where, f'"{name}" is fixed in suite "{suite.name}".', "Give it a distribution.")
         if name in stored
         else Problem(where, f'"{name}" is no stored parameter.', suggestion(name, stored))
         for name in parameters
-        if name not in stored or not suite.varies(name)
+        if name not in options.responses and (name not in stored or not suite.varies(name))
     ]
     amplitudes = {"Omega_m", "S8", "sigma_8"}
     free = sum(map(suite.varies, amplitudes)) - 1
@@ -156,11 +183,12 @@ def _check_parameters(
 
 def _priors(
     where: str,
+    options: Analysis,
     own: Mapping[str, Spread],
     shared: Mapping[str, Spread],
-    parameters: Sequence[str],
     suite: SuitePlan,
 ) -> dict[str, Spread]:
+    parameters = options.parameters or ()
     problems = [
         Problem(
             f"{where}.{name}",
@@ -175,7 +203,8 @@ def _priors(
         if prior := own.get(name) or shared.get(name) or suite.drawn_from(name):
             priors[name] = prior
             with collecting(problems):
-                _check_simulated(f"{where}.{name}", prior, suite, name)
+                if name not in options.responses:  # Those are formulae, meant to extrapolate.
+                    _check_simulated(f"{where}.{name}", prior, suite, name)
         else:
             cause = f'is needed, since suite "{suite.name}" states no distribution for it.'
             problems.append(Problem(f"{where}.{name}", cause, "Add {uniform = [low, high]}."))
@@ -187,7 +216,7 @@ def _priors(
 
 
 def _check_simulated(where: str, prior: Spread, suite: SuitePlan, name: str) -> None:
-    """A learnt likelihood means nothing far from its training set."""
+    """Neither a learnt likelihood nor an emulator means anything far from its mocks."""
     if design := suite.drawn_from(name):
         low, high = design.quantile(np.array([1e-4, 1 - 1e-4]))
     else:
@@ -201,8 +230,10 @@ def _check_simulated(where: str, prior: Spread, suite: SuitePlan, name: str) -> 
         )
 
 
-def _split(where: str, options: Analysis, suite: SuitePlan, usable: Flags) -> Flags:
-    """Which mocks train the compressor. The likelihood trains on the others."""
+def _split(where: str, options: Analysis, suite: SuitePlan, usable: Flags) -> NeuralMocks:
+    if suite.matched:
+        cause = f'suite "{suite.name}" is matched, so its mocks do not show their own scatter.'
+        raise refuse(where, cause, "Train a neural likelihood on an unmatched suite.")
     by = "sky" if options.split == "skies" else "draw"
     for_compressor = even_share(suite.index[by], options.compressor_share)
     for role, rows in ("compressor", for_compressor), ("likelihood", ~for_compressor):
@@ -212,4 +243,7 @@ def _split(where: str, options: Analysis, suite: SuitePlan, usable: Flags) -> Fl
                 f"leaves {skies} skies to train the {role}, which needs {_FEWEST_SKIES}.",
                 f"Give suites.{suite.name} more {options.split}.",
             )
-    return for_compressor
+    return NeuralMocks(
+        Mocks(suite, np.flatnonzero(usable & for_compressor)),
+        Mocks(suite, np.flatnonzero(usable & ~for_compressor)),
+    )

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from hpcwl.maps.healpix import pixel_arcmin
+from hpcwl.pipeline.analyses import AnalysisPlan, NeuralMocks
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.suites import SuitePlan
 from hpcwl.skies.placements import overlaps
@@ -12,32 +12,45 @@ from hpcwl.skies.placements import overlaps
 
 def describe(plan: Plan) -> str:
     layout, deck = plan.survey.layout, plan.deck
-    area_deg2 = len(layout.pixels) * (pixel_arcmin(layout.nside) / 60) ** 2
+    area_deg2 = layout.pixel_count * (layout.pixel_arcmin / 60) ** 2
     means = ", ".join(f"{sources.mean_z:.3f}" for sources in plan.survey.sources)
-    lines = [f"survey: {area_deg2:.0f} deg^2 at nside {layout.nside}; mean redshifts {means}"]
+    lines = [
+        f"survey: {area_deg2:.0f} deg^2 in pixels of {layout.pixel_arcmin:.3g} arcmin; "
+        f"mean redshifts {means}"
+    ]
     if deck.statistics.wph or deck.statistics.scattering:
-        lines[0] += f"; {len(layout.tiling.areas)} patches of {layout.patch_shape[0]} pixels"
+        shapes = [f"{len(w)} of {w.shape[1]} x {w.shape[2]}" for w in layout.patch_weights]
+        lines.append(f"patches: {', '.join(shapes)}")
     lines += [_suite(suite, plan) for suite in plan.suites.values()]
     blocks = Counter(label.name for label in plan.vector.labels)
     lines.append(f"vector: {', '.join(f'{count} {name}' for name, count in blocks.items())}")
     megabytes = sum(len(suite.index) for suite in plan.suites.values()) * blocks.total() * 4e-6
     lines.append(f"store: {blocks.total()} entries a mock, {megabytes:.1f} MB")
-    lines += [
-        f"analysis {name}: {sum(map(len, one.groups))} entries for {', '.join(one.parameters)}; "
-        f"{len(one.compressor_rows)} mocks train the {one.options.compressor} compressor, "
-        f"{len(one.likelihood_rows)} the likelihood"
-        for name, one in plan.analyses.items()
-    ]
-    return "\n".join(lines)
+    return "\n".join(lines + [_analysis(one) for one in plan.analyses.values()])
 
 
 def _suite(suite: SuitePlan, plan: Plan) -> str:
-    layout, options = plan.survey.layout, suite.options
-    shared = overlaps(layout.nside, layout.pixels, suite.placements)
-    first = shared[:4, :4] - np.eye(len(shared))[:4, :4]
-    return (
+    options = suite.options
+    line = (
         f"suite {suite.name}: {len(suite.index)} mocks = {len(np.unique(suite.index['sky']))} "
-        f"{options.kind} skies x {options.placements} placements x {options.draws} draws; "
-        f"overlap up to {(shared - np.eye(len(shared))).max():.0%} "
-        f"({first.max():.0%} among the first {len(first)})"
+        f"{options.kind} skies x {options.placements} placements x {options.draws} draws"
+    )
+    if len(suite.placements) < 2:
+        return line
+    shared = overlaps(*plan.survey.footprint, suite.placements) - np.eye(len(suite.placements))
+    first = f" ({shared[:4, :4].max():.0%} among the first 4)" if len(shared) > 4 else ""
+    return f"{line}; overlap up to {shared.max():.0%}{first}"
+
+
+def _analysis(analysis: AnalysisPlan) -> str:
+    mocks, entries = analysis.mocks, sum(map(len, analysis.groups))
+    line = f"analysis {analysis.name}: {entries} entries for {', '.join(analysis.parameters)}; "
+    if isinstance(mocks, NeuralMocks):
+        return line + (
+            f"{len(mocks.compressor.rows)} mocks train the {analysis.options.compressor} "
+            f"compressor, {len(mocks.likelihood.rows)} the likelihood"
+        )
+    return line + (
+        f"{len(mocks.varied.rows)} mocks fit the emulator, "
+        f"{len(mocks.fiducial.rows)} the covariance"
     )

@@ -16,9 +16,9 @@ from hpcwl.parallel.world import Team
 from hpcwl.pipeline import STAGES
 from hpcwl.pipeline.describe import describe
 from hpcwl.pipeline.mocks import make_mocks
-from hpcwl.pipeline.observe import ObservedMocks
 from hpcwl.pipeline.plan import Plan, make_plan
 from hpcwl.pipeline.resume import open_store
+from hpcwl.pipeline.suites import Mocks
 
 
 def check(deck: Path, settings: Sequence[str], world: Team) -> int:
@@ -59,7 +59,7 @@ def _start(deck: Path, settings: Sequence[str], folder: Path) -> tuple[Plan, Fla
 
 
 def _observe(plan: Plan, folder: Path) -> Floats:
-    if isinstance(plan.observation, ObservedMocks):
+    if isinstance(plan.observation, Mocks):
         rows = plan.store_rows(plan.observation.suite)[plan.observation.rows]
         observed = store.read(folder / "mocks.h5").vectors[rows].mean(0, dtype=np.float64)
     else:

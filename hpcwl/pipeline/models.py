@@ -11,6 +11,7 @@ import numpy as np
 from hpcwl.arrays import Floats
 from hpcwl.formats.files import replacing, require_version, write_json
 from hpcwl.inference.compression import compress
+from hpcwl.inference.gaussian import GaussianLikelihood
 from hpcwl.inference.likelihood import StackedLikelihood
 from hpcwl.inference.preparation import Weights
 
@@ -54,18 +55,20 @@ def summarise(folder: Path, compressors: Sequence[Compressor], vectors: np.ndarr
 
 @dataclass(frozen=True)
 class Model:
-    """The compressors and the density estimators of one analysis."""
+    """One analysis's compressors and density estimators, or else its Gaussian likelihood."""
 
     folder: Path
     parameters: list[str]
     compressors: list[Compressor]
     members: list[str]
+    entries: list[int] | None = None  # What a Gaussian likelihood takes, uncompressed.
 
     def save(self, analysis: str) -> None:
         index = {
             "format_version": FORMAT_VERSION,
             "parameters": self.parameters,
             "members": self.members,
+            "entries": self.entries,
             "compressors": [vars(compressor) for compressor in self.compressors],
         }
         write_json(self.folder / f"{analysis}.json", index)
@@ -76,10 +79,16 @@ class Model:
         index = json.loads(path.read_text())
         require_version(path, index.get("format_version"), FORMAT_VERSION)
         compressors = [Compressor(**one) for one in index["compressors"]]
-        return cls(folder, index["parameters"], compressors, index["members"])
+        return cls(folder, index["parameters"], compressors, index["members"], index["entries"])
 
     def summarise(self, vectors: np.ndarray) -> Floats:
+        if self.entries:
+            return vectors[..., self.entries].astype(np.float64)
         return summarise(self.folder, self.compressors, vectors)
 
-    def likelihood(self) -> StackedLikelihood:
-        return StackedLikelihood([load_weights(self.folder / file) for file in self.members])
+    def weights(self) -> list[Weights]:
+        return [load_weights(self.folder / file) for file in self.members]
+
+    def likelihood(self) -> StackedLikelihood | GaussianLikelihood:
+        weights = self.weights()
+        return GaussianLikelihood.load(weights[0]) if self.entries else StackedLikelihood(weights)

@@ -1,45 +1,30 @@
 """The `observe` stage: the data vector to analyse, measured by the same code as the mocks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from hpcwl.arrays import Flags, Ints, Singles
+from hpcwl.arrays import Flags, Singles
 from hpcwl.deck.load import suggestion
 from hpcwl.deck.models import Observation
 from hpcwl.errors import refuse
+from hpcwl.maps.flat import FlatMaps
 from hpcwl.maps.harmonics import Band, analyse_scalar
 from hpcwl.maps.sphere import SphereMaps
-from hpcwl.pipeline.suites import SuitePlan
-from hpcwl.pipeline.survey import SphereSurvey, read_at_nside, require_per_bin, variance_noise
+from hpcwl.pipeline.flat_survey import FlatSurvey
+from hpcwl.pipeline.sphere_survey import SphereSurvey, read_at_nside, variance_noise
+from hpcwl.pipeline.suites import Mocks, SuitePlan
+from hpcwl.pipeline.survey import require_per_bin
 from hpcwl.skies.design import COSMOLOGICAL
 from hpcwl.statistics.base import DataVector
 from hpcwl.streams import stream
-
-_SIGNS = {"healpix": (1, 1), "des": (-1, 1), "hsc": (-1, -1)}
-
-
-@dataclass(frozen=True)
-class ObservedMocks:
-    """The rows of a suite whose mean is the observation."""
-
-    suite: SuitePlan
-    rows: Ints
-
-    @property
-    def skies(self) -> Ints:
-        return np.unique(self.suite.index["sky"][self.rows])
-
-    @property
-    def truth(self) -> dict[str, float]:
-        """The parameters that all these mocks share."""
-        values = self.suite.parameters[self.rows]
-        return {n: float(values[n][0]) for n in values.dtype.names or () if not np.ptp(values[n])}
+from hpcwl.survey.flat import observed_shear
+from hpcwl.survey.shapes import SIGNS
+from hpcwl.survey.viewing import Viewing
 
 
-def observed_mocks(observation: Observation, suites: Mapping[str, SuitePlan]) -> ObservedMocks:
+def observed_mocks(observation: Observation, suites: Mapping[str, SuitePlan]) -> Mocks:
     name = str(observation.suite)
     if name not in suites:
         raise refuse("observation.suite", f'"{name}" is no suite.', suggestion(name, suites))
@@ -57,10 +42,23 @@ def observed_mocks(observation: Observation, suites: Mapping[str, SuitePlan]) ->
                 f"Its {key} are numbered from {span}.",
             )
         chosen &= np.isin(index[field], wanted)
-    mocks = ObservedMocks(suites[name], np.flatnonzero(chosen))
-    if not set(COSMOLOGICAL) <= set(mocks.truth):
+    mocks = Mocks(suites[name], np.flatnonzero(chosen))
+    if not set(COSMOLOGICAL) <= set(mocks.shared_values):
         raise refuse("observation.skies", "would average different cosmologies.", "Choose one sky.")
     return mocks
+
+
+def observed_fields(survey: FlatSurvey, vector: DataVector, seed: int) -> FlatMaps:
+    """The maps of the catalogue's own shapes. Their noise map comes from rotating them."""
+    noise = None
+    if vector.needs_noise:
+        bins = range(survey.layout.bins)
+        viewing = Viewing(placement=0, sources=survey.sources, m=[0.0] * len(bins))
+        noise = [
+            observed_shear(field, None, viewing, [stream(seed, "observation", n, b) for b in bins])
+            for n, field in enumerate(survey.fields)
+        ]
+    return FlatMaps.from_shear(survey.layout, [field.observed for field in survey.fields], noise)
 
 
 def observed_maps(
@@ -82,7 +80,7 @@ def observed_maps(
             raise refuse("observation.convergence", cause, 'Give shear, or use modes = ["E"].')
         noise = _convergence(observation.noise, survey, None) if observation.noise else None
         return _convergence(observation.convergence, survey, noise)
-    signs = np.array(_SIGNS[str(observation.signs)], np.float32)[:, None]
+    signs = np.array(SIGNS[str(observation.signs)], np.float32)[:, None]
     shear_noise = None
     if observation.noise:
         shear_noise = signs * _shear(observation.noise, survey)
@@ -143,4 +141,4 @@ def _convergence(
             )
         else:
             alm.append(analyse_scalar(values[0], layout.lmax, Band.whole(layout.nside)))
-    return SphereMaps(layout, {"E": np.stack(alm)}, noise)
+    return SphereMaps(layout=layout, alm={"E": np.stack(alm)}, noise=noise)

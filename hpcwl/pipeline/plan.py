@@ -9,14 +9,17 @@ import numpy as np
 from hpcwl.arrays import Ints
 from hpcwl.deck.load import load_deck, suggestion
 from hpcwl.deck.models import Deck, Statistics
-from hpcwl.errors import InputError, Problem, collecting, explained
+from hpcwl.deck.survey import FlatMapping, SphereMapping
+from hpcwl.errors import InputError, Problem, collecting, explained, refuse
+from hpcwl.maps.base import Layout, MassMaps
 from hpcwl.maps.harmonics import check_band_limit
-from hpcwl.maps.sphere import SphereLayout, SphereMaps
 from hpcwl.pipeline.analyses import AnalysisPlan, plan_analysis
-from hpcwl.pipeline.observe import ObservedMocks, observed_maps, observed_mocks
-from hpcwl.pipeline.skies import check_skies
-from hpcwl.pipeline.suites import SuitePlan, plan_suite
-from hpcwl.pipeline.survey import SphereSurvey, build_survey
+from hpcwl.pipeline.flat_survey import FlatSurvey, build_flat_survey
+from hpcwl.pipeline.observe import observed_fields, observed_maps, observed_mocks
+from hpcwl.pipeline.sky_checks import check_skies
+from hpcwl.pipeline.sphere_survey import SphereSurvey, build_sphere_survey
+from hpcwl.pipeline.suites import BASELINE, Mocks, SuitePlan, plan_suite
+from hpcwl.pipeline.survey import BuiltSurvey
 from hpcwl.statistics.base import DataVector
 
 
@@ -25,10 +28,10 @@ class Plan:
     """Everything that the stages need."""
 
     deck: Deck  # With every default filled in.
-    survey: SphereSurvey
+    survey: SphereSurvey | FlatSurvey
     vector: DataVector
-    suites: dict[str, SuitePlan]
-    observation: ObservedMocks | SphereMaps | None
+    suites: dict[str, SuitePlan]  # Variants too, as "suite.variant".
+    observation: Mocks | MassMaps | None
     analyses: dict[str, AnalysisPlan]
 
     def store_rows(self, suite: SuitePlan) -> Ints:
@@ -52,36 +55,29 @@ def make_plan(path: Path, settings: Sequence[str] = ()) -> Plan:
 
 
 def _planned(deck: Deck, problems: list[Problem]) -> Plan | None:
-    lmax = deck.maps.lmax or 2 * deck.maps.nside
-    try:
-        check_band_limit(deck.maps.nside, lmax)
-    except ValueError as error:
-        problems.append(explained("maps.lmax", error))
     if deck.analyses and not deck.observation:
         problems.append(Problem("observation", "is needed by the analyses.", "Add [observation]."))
-    survey = build_survey(deck.survey, deck.maps, lmax, problems)
+    survey: SphereSurvey | FlatSurvey | None = None
+    with collecting(problems):
+        if isinstance(deck.maps, FlatMapping):
+            survey = build_flat_survey(deck.survey, deck.maps, deck.seed)
+        else:
+            deck = deck.model_copy(update={"maps": (maps := _band_limited(deck.maps, problems))})
+            survey = build_sphere_survey(deck.survey, maps)
     if survey is None:
         return None
     statistics = _suited(deck.statistics, survey.layout, problems)
-    suites = {}
-    for name, suite in deck.suites.items():
-        with collecting(problems):
-            suites[name] = plan_suite(name, suite, survey, deck.seed)
-            check_skies(suites[name], survey)
-    if statistics is None or len(suites) < len(deck.suites):
+    suites = _suites(deck, survey, problems)
+    if statistics is None or suites is None:
         return None
     vector = DataVector(statistics.chosen.values(), survey.layout)
-    observation: ObservedMocks | SphereMaps | None = None
+    observation = None
     with collecting(problems):
-        if deck.observation and deck.observation.suite:
-            observation = observed_mocks(deck.observation, suites)
-        elif deck.observation and survey.noise and lmax < 3 * deck.maps.nside:
-            observation = observed_maps(deck.observation, survey, vector, deck.seed)
+        observation = _observation(deck, survey, suites, vector)
     analyses = _analyses(deck, suites, vector, observation, problems)
     filled = {
-        "maps": deck.maps.model_copy(update={"lmax": lmax}),
         "statistics": statistics,
-        "suites": {name: suite.options for name, suite in suites.items()},
+        "suites": {name: suites[name].options for name in deck.suites},
         "analyses": {name: analysis.options for name, analysis in analyses.items()},
     }
     return Plan(
@@ -94,9 +90,49 @@ def _planned(deck: Deck, problems: list[Problem]) -> Plan | None:
     )
 
 
-def _suited(
-    statistics: Statistics, layout: SphereLayout, problems: list[Problem]
-) -> Statistics | None:
+def _band_limited(maps: SphereMapping, problems: list[Problem]) -> SphereMapping:
+    """With lmax filled in. One that is too high gives way, so that the other checks can run."""
+    try:
+        check_band_limit(maps.nside, lmax := maps.lmax or 2 * maps.nside)
+    except ValueError as error:
+        problems.append(explained("maps.lmax", error))
+        lmax = 2 * maps.nside
+    return maps.model_copy(update={"lmax": lmax})
+
+
+def _suites(
+    deck: Deck, survey: BuiltSurvey, problems: list[Problem]
+) -> dict[str, SuitePlan] | None:
+    """Each suite followed by its variants; None unless all could be planned."""
+    suites = {}
+    for name, suite in deck.suites.items():
+        with collecting(problems):
+            if BASELINE in suite.variants:
+                raise refuse(f"suites.{name}.variants.{BASELINE}", "is reserved.", "Rename it.")
+            for variant in BASELINE, *suite.variants:
+                planned = plan_suite(name, variant, suite, survey, deck.seed)
+                suites[planned.name] = planned
+                with collecting(problems):
+                    check_skies(planned, survey)
+    return suites if len(suites) == sum(1 + len(s.variants) for s in deck.suites.values()) else None
+
+
+def _observation(
+    deck: Deck, survey: SphereSurvey | FlatSurvey, suites: dict[str, SuitePlan], vector: DataVector
+) -> Mocks | MassMaps | None:
+    if not (observation := deck.observation):
+        return None
+    if observation.suite:
+        return observed_mocks(observation, suites)
+    if isinstance(survey, SphereSurvey) and not observation.catalogue:
+        return observed_maps(observation, survey, vector, deck.seed)
+    if isinstance(survey, FlatSurvey) and observation.catalogue and deck.survey.catalogue:
+        return observed_fields(survey, vector, deck.seed)
+    remedy = "Flat fields take catalogue = true with [survey.catalogue]; the sphere takes maps."
+    raise refuse("observation", "does not suit this survey.", remedy)
+
+
+def _suited(statistics: Statistics, layout: Layout, problems: list[Problem]) -> Statistics | None:
     suited = {}
     for name, statistic in statistics.chosen.items():
         try:
@@ -110,12 +146,12 @@ def _analyses(
     deck: Deck,
     suites: dict[str, SuitePlan],
     vector: DataVector,
-    observation: ObservedMocks | SphereMaps | None,
+    observation: Mocks | MassMaps | None,
     problems: list[Problem],
 ) -> dict[str, AnalysisPlan]:
     held_out = {}
-    if isinstance(observation, ObservedMocks):
-        held_out[observation.suite.name] = observation.skies
+    if isinstance(observation, Mocks):
+        held_out[observation.suite.suite] = observation.skies
     analyses = {}
     for name, own in deck.analyses.items():
         with collecting(problems):

@@ -8,22 +8,24 @@ from rich.console import Console
 
 from hpcwl.formats.chains import read_samples
 from hpcwl.formats.files import replacing, write_json
-from hpcwl.pipeline.observe import ObservedMocks
 from hpcwl.pipeline.plan import Plan
+from hpcwl.pipeline.sample import diagnostics
+from hpcwl.pipeline.suites import Mocks
 from hpcwl.pipeline.validate import Check
 from hpcwl.report.constraints import constraints, constraints_table
 from hpcwl.report.corner import corner_plot
 
 FORMAT_VERSION = 1
-_LOGNORMAL = (
-    "Trained on lognormal skies: their spectra are right, their higher moments only roughly."
-)
+_LOGNORMAL = "Rests on lognormal skies: their spectra are right, their higher moments only roughly."
 
 
 def report(plan: Plan, checks: Sequence[Check], folder: Path) -> None:
-    truth = plan.observation.truth if isinstance(plan.observation, ObservedMocks) else {}
+    truth = plan.observation.shared_values if isinstance(plan.observation, Mocks) else {}
     roots = {name: folder / "chains" / name for name in plan.analyses}
     results = {name: constraints(read_samples(root), truth) for name, root in roots.items()}
+    for name, result in results.items():
+        record = diagnostics(folder, name)
+        result |= {key: record[key] for key in ("p_value", "left_out_error") if key in record}
     lognormal = any(one.suite.options.kind == "lognormal" for one in plan.analyses.values())
     caveat = _LOGNORMAL if lognormal else ""
     summary = {

@@ -14,11 +14,12 @@ from hpcwl.arrays import Flags
 from hpcwl.errors import InputError, Problem
 from hpcwl.parallel import store
 from hpcwl.pipeline.plan import Plan
+from hpcwl.pipeline.suites import full_name
 
 # Raise this with any change to the code that gives other values for the same deck.
 MOCK_NUMERICS = 1
 _LIBRARIES = "numpy", "scipy", "numba", "ducc0", "pyfftw", "healpy", "camb", "glass", "h5py"
-_COUNTS = {"skies", "runs", "placements", "draws"}  # These add mocks without changing any.
+_COUNTS = {"skies", "runs", "placements", "draws", "variants"}  # These change no mock.
 
 
 def open_store(path: Path, plan: Plan) -> Flags:
@@ -33,7 +34,10 @@ def open_store(path: Path, plan: Plan) -> Flags:
     fingerprints, wanted = _fingerprints(plan), len(index)
     if path.exists() and (old := store.read(path)).finished.any():
         done = old.finished
-        started = {name.decode() for name in np.unique(old.index["suite"][done])}
+        started = {
+            full_name(*map(bytes.decode, names))
+            for names in np.unique(old.index[["suite", "variant"]][done]).tolist()
+        }
         kept = {scope: old.fingerprints[scope] for scope in ("", *sorted(started))}
         _refuse_changes(path, kept, fingerprints)
         fingerprints = kept | fingerprints
@@ -61,12 +65,14 @@ def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:
     """By deck key, what all mocks depend on (scope "") and what each suite's do."""
     shared = plan.deck.model_dump(
         include={"seed", "maps", "survey", "statistics"},
-        exclude={"survey": {"preset"}},
+        exclude={"survey": {"preset": True, "catalogue": {"preset"}}},
         exclude_none=True,
     )
     scopes = {"": {"hpcwl numerics": str(MOCK_NUMERICS)} | dict(_flattened("", shared))}
-    for name, suite in plan.deck.suites.items():
-        options = suite.model_dump(exclude=_COUNTS, exclude_none=True)
+    for name, suite in plan.suites.items():
+        options = suite.options.model_dump(exclude=_COUNTS, exclude_none=True)
+        if variant := suite.options.variants.get(suite.variant):
+            options["nz"] = variant.nz
         scopes[name] = dict(_flattened(f"suites.{name}.", options))
     return scopes
 

@@ -9,7 +9,8 @@ import numpy as np
 from hpcwl.arrays import Floats
 from hpcwl.formats.chains import write_chain
 from hpcwl.formats.files import require_version, write_json
-from hpcwl.inference.sampling import sample_posterior
+from hpcwl.inference.gaussian import GaussianLikelihood
+from hpcwl.inference.sampling import best_fit, sample_posterior
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline.analyses import AnalysisPlan
 from hpcwl.pipeline.models import Model, digest
@@ -62,10 +63,12 @@ def _run_chain(analysis: AnalysisPlan, observed: Floats, folder: Path, seed: int
     fixed = {name: prior.fixed for name, prior in options.priors.items() if prior.fixed is not None}
     free = {name: prior.distribution for name, prior in options.priors.items() if name not in fixed}
 
-    def log_likelihood(points: Floats) -> Floats:
+    def with_fixed(points: Floats) -> Floats:
         columns = dict(zip(free, points.T, strict=True)) | fixed
-        ordered = np.broadcast_arrays(*(columns[name] for name in model.parameters))
-        return likelihood.log_likelihood(summary, np.column_stack(ordered))
+        return np.column_stack(np.broadcast_arrays(*(columns[name] for name in model.parameters)))
+
+    def log_likelihood(points: Floats) -> Floats:
+        return likelihood.log_likelihood(summary, with_fixed(points))
 
     chain = sample_posterior(
         log_likelihood,
@@ -89,8 +92,16 @@ def _run_chain(analysis: AnalysisPlan, observed: Floats, folder: Path, seed: int
         "steps": chain.steps,
         "autocorrelation_steps": slowest if np.isfinite(slowest) else None,
         "effective_samples": float(np.nan_to_num(chain.effective_samples)),
-        "stacking_weights": likelihood.stacking_weights.tolist(),
     }
+    if isinstance(likelihood, GaussianLikelihood):
+        best = best_fit(log_likelihood, list(free.values()), chain)
+        chi_squared = float(likelihood.chi_squared(summary, with_fixed(best[None]))[0])
+        # A Gaussian prior adds as much information as its parameter takes.
+        fitted = sum(options.priors[name].normal is None for name in free)
+        record |= {"chi_squared": chi_squared, "p_value": likelihood.p_value(chi_squared, fitted)}
+        record |= {key: float(model.weights()[0][key]) for key in ("left_out_error", "noise_share")}
+    else:
+        record["stacking_weights"] = likelihood.stacking_weights.tolist()
     write_json(root.with_suffix(".json"), record)
 
 

@@ -1,26 +1,29 @@
-"""The `train` stage: dedicated ranks share out the compressors, then the density estimators.
+"""The `train` stage: dedicated ranks share out the compressors, then the likelihoods.
 
 A model's file is named by a digest of all that it was made from. Analyses therefore share
 their compressors, and a second run trains only what has changed.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
-from hpcwl.arrays import Ints, Singles
+from hpcwl.arrays import Floats, Ints, Singles
 from hpcwl.inference.compression import constant_entries, train_linear, train_neural
 from hpcwl.inference.likelihood import MEMBERS
 from hpcwl.inference.preparation import Weights
 from hpcwl.parallel.store import checksums
 from hpcwl.parallel.world import Team
-from hpcwl.pipeline.analyses import AnalysisPlan
+from hpcwl.pipeline.analyses import AnalysisPlan, NeuralMocks
+from hpcwl.pipeline.gaussian import GaussianMocks, fit_gaussian
 from hpcwl.pipeline.models import Compressor, Model, digest, save_weights, summarise
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.progress import pool_with_progress
+from hpcwl.pipeline.suites import Mocks
 from hpcwl.streams import stream
 
 # Raise this with any change to the code that trains other models from the same mocks.
@@ -32,15 +35,16 @@ def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
     """Train what is missing from `folder`, and write each analysis's index."""
     device = partial(_device, plan.deck.inference.device, team.rank)
     compressor_jobs: Jobs = {}
-    member_jobs: Jobs = {}
+    likelihood_jobs: Jobs = {}
     models = {}
     for name, analysis in plan.analyses.items():
         trainer = _Trainer(plan, analysis, vectors, folder, device)
-        compressors = trainer.add_compressors(compressor_jobs)
-        members = trainer.add_members(compressors, member_jobs)
-        models[name] = Model(folder, list(analysis.parameters), compressors, members)
+        if isinstance(analysis.mocks, GaussianMocks):
+            models[name] = trainer.gaussian(analysis.mocks, likelihood_jobs)
+        else:
+            models[name] = trainer.neural(analysis.mocks, compressor_jobs, likelihood_jobs)
     _share_out("compressors", compressor_jobs, folder, team)
-    _share_out("density estimators", member_jobs, folder, team)
+    _share_out("likelihoods", likelihood_jobs, folder, team)
     if team.is_root:
         for name, model in models.items():
             model.save(name)
@@ -66,7 +70,7 @@ def _share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:
             except Exception as error:
                 error.add_note(f"training {file}")
                 raise
-            if constant := constant_entries(weights):
+            if file.startswith(("linear", "network")) and (constant := constant_entries(weights)):
                 print(f"{file} ignores {constant} entries that never vary", flush=True)
             save_weights(folder / file, weights)
             pool.advance(1)
@@ -74,84 +78,84 @@ def _share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:
         pool.map(work, missing)
 
 
+@dataclass(frozen=True)
 class _Trainer:
-    """Names the models of one analysis and makes the jobs that train them."""
+    """Names the models of one analysis and adds the jobs that make them."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        analysis: AnalysisPlan,
-        vectors: Singles,
-        folder: Path,
-        device: Callable[[], str],
-    ) -> None:
-        self.analysis, self.vectors, self.folder, self.device = analysis, vectors, folder, device
-        self.seed, self.epochs = plan.deck.seed, analysis.options.max_epochs
-        self.store_rows = plan.store_rows(analysis.suite)
-        self.skies = analysis.suite.index["sky"].astype(np.int64)
-        chosen = analysis.suite.parameters[list(analysis.parameters)]
-        self.parameters = structured_to_unstructured(chosen)
+    plan: Plan
+    analysis: AnalysisPlan
+    vectors: Singles
+    folder: Path
+    device: Callable[[], str]
 
-    def add_compressors(self, jobs: Jobs) -> list[Compressor]:
-        analysis = self.analysis
-        source = self._digest(analysis.compressor_rows)
+    def gaussian(self, mocks: GaussianMocks, jobs: Jobs) -> Model:
+        entries = np.concatenate(self.analysis.groups)
+        forms = {name: (form, [*pairs]) for name, (form, pairs) in mocks.responses.items()}
+        sources = map(self._digest, mocks.all_mocks())
+        file = f"gaussian-{digest(*sources, entries, mocks.parameters, mocks.order, forms)}.npz"
+        positive = np.array([self.plan.vector.labels[entry].positive for entry in entries])
+        jobs[file] = partial(fit_gaussian, mocks, partial(self._vectors, entries=entries), positive)
+        return Model(self.folder, list(mocks.parameters), [], [file], entries.tolist())
+
+    def neural(self, mocks: NeuralMocks, compressor_jobs: Jobs, member_jobs: Jobs) -> Model:
+        analysis, epochs = self.analysis, self.analysis.options.max_epochs
+        source, compressors = self._digest(mocks.compressor), []
         if analysis.options.compressor == "linear":
             file = f"linear-{digest(source, analysis.parameters, *analysis.groups)}.npz"
-            jobs[file] = self._linear
-            return [Compressor(file, np.concatenate(analysis.groups).tolist())]
-        compressors = []
-        for entries in analysis.groups:
-            for column, name in enumerate(analysis.parameters):
-                file = f"network-{name}-{digest(source, entries, self.epochs)}.npz"
-                jobs[file] = partial(self._neural, entries, column)
+            compressor_jobs[file] = partial(self._linear, mocks.compressor)
+            compressors.append(Compressor(file, np.concatenate(analysis.groups).tolist()))
+        else:
+            for entries, name in product(analysis.groups, analysis.parameters):
+                file = f"network-{name}-{digest(source, entries, epochs)}.npz"
+                compressor_jobs[file] = partial(self._network, mocks.compressor, entries, name)
                 compressors.append(Compressor(file, entries.tolist()))
-        return compressors
-
-    def add_members(self, compressors: list[Compressor], jobs: Jobs) -> list[str]:
-        source = digest(self._digest(self.analysis.likelihood_rows), compressors, self.epochs)
+        source = digest(self._digest(mocks.likelihood), compressors, epochs)
         files = {f"{name}-{source}.npz": name for name in MEMBERS}
-        jobs |= {file: partial(self._member, name, compressors) for file, name in files.items()}
-        return list(files)
+        for file, name in files.items():
+            member_jobs[file] = partial(self._member, mocks.likelihood, name, compressors)
+        return Model(self.folder, list(analysis.parameters), compressors, list(files))
 
-    def _digest(self, rows: Ints) -> str:
-        suite = self.analysis.suite
-        contents = checksums(self.vectors[self.store_rows[rows]])
-        return digest(
-            TRAINING_NUMERICS, self.seed, suite.index[rows], suite.parameters[rows], contents
-        )
+    def _rows(self, mocks: Mocks) -> Singles:
+        return self.vectors[self.plan.store_rows(mocks.suite)[mocks.rows]]
 
-    def _linear(self) -> Weights:
-        rows, groups = self.analysis.compressor_rows, self.analysis.groups
+    def _vectors(self, mocks: Mocks, entries: Ints) -> Floats:
+        return self._rows(mocks)[:, entries].astype(np.float64)
+
+    def _digest(self, mocks: Mocks) -> str:
+        suite, contents = mocks.suite, checksums(self._rows(mocks))
+        index, parameters = suite.index[mocks.rows], suite.parameters[mocks.rows]
+        return digest(TRAINING_NUMERICS, suite.seed, index, parameters, contents)
+
+    def _linear(self, mocks: Mocks) -> Weights:
+        groups = self.analysis.groups
         return train_linear(
-            self.vectors[np.ix_(self.store_rows[rows], np.concatenate(groups))],
-            self.parameters[rows],
-            self.skies[rows],
+            self._vectors(mocks, np.concatenate(groups)),
+            mocks.values(self.analysis.parameters),
+            mocks.skies,
             np.repeat(np.arange(len(groups)), [len(entries) for entries in groups]),
-            stream(self.seed, "linear compressor"),
+            stream(mocks.suite.seed, "linear compressor"),
         )
 
-    def _neural(self, entries: Ints, column: int) -> Weights:
-        rows = self.analysis.compressor_rows
+    def _network(self, mocks: Mocks, entries: Ints, parameter: str) -> Weights:
         return train_neural(
-            self.vectors[np.ix_(self.store_rows[rows], entries)],
-            self.parameters[rows, column],
-            self.skies[rows],
-            stream(self.seed, digest(entries), self.analysis.parameters[column], "network"),
+            self._vectors(mocks, entries),
+            mocks.values([parameter])[:, 0],
+            mocks.skies,
+            stream(mocks.suite.seed, digest(entries), parameter, "network"),
             device=self.device(),
-            max_epochs=self.epochs,
+            max_epochs=self.analysis.options.max_epochs,
         )
 
-    def _member(self, name: str, compressors: list[Compressor]) -> Weights:
+    def _member(self, mocks: Mocks, name: str, compressors: list[Compressor]) -> Weights:
         from hpcwl.inference.density import train_member
 
-        rows = self.analysis.likelihood_rows
         return train_member(
             name,
-            summarise(self.folder, compressors, self.vectors[self.store_rows[rows]]),
-            self.parameters[rows],
-            self.skies[rows],
-            stream(self.seed, name, "density estimator"),
+            summarise(self.folder, compressors, self._rows(mocks)),
+            mocks.values(self.analysis.parameters),
+            mocks.skies,
+            stream(mocks.suite.seed, name, "density estimator"),
             device=self.device(),
-            max_epochs=self.epochs,
-            split_seed=self.seed,
+            max_epochs=self.analysis.options.max_epochs,
+            split_seed=mocks.suite.seed,
         )

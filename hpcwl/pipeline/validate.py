@@ -6,6 +6,9 @@ from pathlib import Path
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.sample import diagnostics
 
+# An emulator with this share of false information gives errors that are 11% too small.
+_MOST_NOISE_SHARE = 0.2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
@@ -19,15 +22,27 @@ class Check:
 
 
 def validate(plan: Plan, folder: Path) -> list[Check]:
-    """Check that each chain converged. The value is its number of effective samples."""
-    records = {name: diagnostics(folder, name) for name in plan.analyses}
-    return [
-        Check(
-            name="convergence",
-            analysis=name,
-            passed=record["converged"],
-            value=record["effective_samples"],
-            remedy="Raise max_steps.",
+    """Check each chain's convergence, and that no emulator's noise poses as information."""
+    checks = []
+    for name in plan.analyses:
+        record = diagnostics(folder, name)
+        checks.append(
+            Check(
+                name="convergence",
+                analysis=name,
+                passed=record["converged"],
+                value=record["effective_samples"],
+                remedy="Raise max_steps.",
+            )
         )
-        for name, record in records.items()
-    ]
+        if (share := record.get("noise_share")) is not None:
+            checks.append(
+                Check(
+                    name="emulator_noise",
+                    analysis=name,
+                    passed=share <= _MOST_NOISE_SHARE,
+                    value=share,
+                    remedy="Give the emulated suite more mocks, match them, or lower the order.",
+                )
+            )
+    return checks

@@ -33,10 +33,12 @@ def constraints_table(results: Mapping[str, dict[str, Any]], caption: str) -> Ta
     columns = {
         name: one for result in results.values() for name, one in result["parameters"].items()
     }
-    table = Table("analysis", *columns, "FoM", box=box.SIMPLE_HEAD, caption=caption)
+    fits = ["p-value"] if any("p_value" in result for result in results.values()) else []
+    table = Table("analysis", *columns, "FoM", *fits, box=box.SIMPLE_HEAD, caption=caption)
     for name, result in results.items():
         cells = [_interval(result["parameters"].get(column)) for column in columns]
-        table.add_row(name, *cells, "" if result["fom"] is None else f"{result['fom']:.0f}")
+        cells.append("" if result["fom"] is None else f"{result['fom']:.0f}")
+        table.add_row(name, *cells, *([f"{result['p_value']:.2f}"] if "p_value" in result else []))
     truths = [one["truth"] for one in columns.values()]
     if any(truth is not None for truth in truths):
         table.add_row("truth", *("" if truth is None else f"{truth:.4g}" for truth in truths))

@@ -26,7 +26,9 @@ def nuisance_parameters(bins: int) -> dict[str, tuple[float, float, float]]:
         "b_source": (1.0, 0.0, 10.0),
     }
     per_bin = [f"{kind}_{number}" for kind in ("m", "dz") for number in range(1, bins + 1)]
-    return shared | dict.fromkeys(per_bin, (0.0, -0.9, 0.9))
+    return (
+        shared | dict.fromkeys([*per_bin, "delta_m"], (0.0, -0.9, 0.9)) | {"A_psf": (1.0, 0, 1e3)}
+    )
 
 
 def sobol_points(seed: int, suite: str, count: int) -> Floats:

@@ -13,18 +13,38 @@ from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import pixel_window
 from hpcwl.skies.sky import ShellSky
 from hpcwl.streams import stream
-from hpcwl.theory.cosmology import Background, Cosmology, Nonlinear, background, matter_power
+from hpcwl.theory.cosmology import (
+    Background,
+    Cosmology,
+    MatterPower,
+    Nonlinear,
+    background,
+    matter_power,
+)
 from hpcwl.theory.limber import shell_spectrum
 
 
-def shell_edges(shells: int, z_max: float) -> Floats:
-    """Redshift edges evenly spaced in scale factor: thin where the lensing kernel varies most."""
-    return 1 / np.linspace(1, 1 / (1 + z_max), shells + 1) - 1
+@dataclass(frozen=True, kw_only=True)
+class ShellTheory:
+    """What fixes the spectra of independent shells, which must be accurate up to `lmax`."""
+
+    cosmology: Cosmology
+    shells: int
+    z_max: float
+    lmax: int
+    nonlinear: Nonlinear = "takahashi"
 
 
-def transfer_kmax_per_mpc(lmax: int) -> float:
-    """How far CAMB must go for lensing spectra up to `lmax`. Its cost is in proportion."""
-    return float(np.clip(lmax / 100, 2, 20))
+@lru_cache(maxsize=1)  # The skies of a fiducial suite share one call of CAMB.
+def shell_theory(theory: ShellTheory) -> tuple[Background, Floats, MatterPower]:
+    """The background, the shells' redshift edges and the matter power."""
+    # Even steps in scale factor make the shells thin where the lensing kernel varies most.
+    z_edges = 1 / np.linspace(1, 1 / (1 + theory.z_max), theory.shells + 1) - 1
+    kmax = float(np.clip(theory.lmax / 100, 2, 20))  # CAMB's cost is in proportion.
+    power = matter_power(
+        theory.cosmology, z_max=theory.z_max, kmax_per_mpc=kmax, nonlinear=theory.nonlinear
+    )
+    return background(theory.cosmology), z_edges, power
 
 
 def gaussian_spectrum(spectrum: Floats) -> Floats:
@@ -43,38 +63,22 @@ def lognormal_shell(gaussian: Floats, band: Band, rng: np.random.Generator) -> A
     return harmonics.analyse_scalar(np.exp(field - np.float32(variance / 2)), lmax, band)
 
 
-@dataclass(frozen=True, kw_only=True)
-class LognormalCone:
-    """Independent shells with Limber spectra, evenly spaced in scale factor."""
-
-    cosmology: Cosmology
-    shells: int
-    z_max: float
-    nside: int
-    lmax: int
-    nonlinear: Nonlinear = "takahashi"
-
-    def sky(self, *key: int | str) -> ShellSky:
-        """The realisation whose streams start with `key`: (seed, suite, sky)."""
-        space, z_edges, spectra = _theory(self)
-        band = Band.whole(self.nside)
-        return ShellSky(
-            space,
-            z_edges,
-            lambda shell: lognormal_shell(spectra[shell], band, stream(*key, shell, "density")),
-        )
-
-
-@lru_cache(maxsize=1)  # The skies of a fiducial suite share one call of CAMB.
-def _theory(cone: LognormalCone) -> tuple[Background, Floats, list[Floats]]:
-    space, z_edges = background(cone.cosmology), shell_edges(cone.shells, cone.z_max)
-    kmax = transfer_kmax_per_mpc(cone.lmax)
-    power = matter_power(
-        cone.cosmology, z_max=cone.z_max, kmax_per_mpc=kmax, nonlinear=cone.nonlinear
+def lognormal_sky(theory: ShellTheory, nside: int, *key: int | str) -> ShellSky:
+    """The full-sky realisation whose streams start with `key`: (seed, suite, sky)."""
+    space, z_edges, _ = shell_theory(theory)
+    spectra, band = _gaussian_spectra(theory, nside), Band.whole(nside)
+    return ShellSky(
+        space,
+        z_edges,
+        lambda shell: lognormal_shell(spectra[shell], band, stream(*key, shell, "density")),
     )
-    window = pixel_window(cone.nside, cone.lmax)
-    spectra = [
-        gaussian_spectrum(shell_spectrum(near, far, cone.lmax, space, power) * window**2)
+
+
+@lru_cache(maxsize=1)
+def _gaussian_spectra(theory: ShellTheory, nside: int) -> list[Floats]:
+    space, z_edges, power = shell_theory(theory)
+    ell, window = np.arange(theory.lmax + 1.0), pixel_window(nside, theory.lmax)
+    return [
+        gaussian_spectrum(shell_spectrum(near, far, ell, space, power) * window**2)
         for near, far in pairwise(z_edges)
     ]
-    return space, z_edges, spectra

@@ -1,9 +1,9 @@
-"""The two kinds of simulated sky that the forward model takes."""
+"""The kinds of simulated sky that the forward models take."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hpcwl.arrays import Alm, Floats
+from hpcwl.arrays import Alm, Floats, Singles
 from hpcwl.theory.cosmology import Background
 
 
@@ -24,3 +24,13 @@ class ConvergenceSky:
 
 
 Sky = ShellSky | ConvergenceSky
+
+
+@dataclass(frozen=True)
+class SourcePlanes:
+    """The lensing of one flat field, for sources at several redshifts."""
+
+    space: Background
+    z: Floats  # Starts at 0, where the plane is empty.
+    lensing: Singles  # (planes, pixels, 3): kappa, g1 and g2.
+    shells: Singles | None  # (planes - 1, pixels, 3): overdensity and tidal field in between.

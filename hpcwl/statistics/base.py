@@ -4,12 +4,12 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from hpcwl.arrays import Floats
-from hpcwl.maps.sphere import Mode, SphereLayout, SphereMaps
+from hpcwl.maps.base import Layout, MassMaps, Mode
 from hpcwl.options import Distinct, Options
 
 
@@ -23,6 +23,7 @@ class Label:
     scales: tuple[float, ...]
     unit: str  # Of the scales: "arcmin", "j" or "ell".
     offset: int | None = None  # Between two orientations.
+    positive: bool = False  # Whether it is so by construction; emulators then work with ratios.
 
     def __str__(self) -> str:
         bins = "-".join(map(str, self.bins))
@@ -46,16 +47,20 @@ class Statistic(Options):
         """Whether the maps must come with an independent noise map."""
         return False
 
-    def suited_to(self, layout: SphereLayout) -> Self:
+    def suited_to(self, layout: Layout) -> Self:
         """With the defaults that depend on the maps filled in; ValueError if it cannot fit them."""
         return self
 
+    def _with_defaults(self, **defaults: Any) -> Self:
+        unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return self.model_copy(update=unset)
+
     @abstractmethod
-    def entries(self, layout: SphereLayout, mode: Mode) -> Iterator[Entry]:
+    def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
         """The distinct entries, with those of one name together."""
 
     @abstractmethod
-    def measure(self, maps: SphereMaps, mode: Mode) -> dict[str, Floats]:
+    def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
         """An array of values for each name that the labels use."""
 
 
@@ -67,7 +72,7 @@ def numbered(*bin_indices: int) -> tuple[int, ...]:
 class DataVector:
     """Measures several statistics into one vector, in the order of `labels`."""
 
-    def __init__(self, statistics: Iterable[Statistic], layout: SphereLayout) -> None:
+    def __init__(self, statistics: Iterable[Statistic], layout: Layout) -> None:
         self.labels: list[Label] = []
         self.needs_noise = False
         self._parts = []
@@ -82,7 +87,7 @@ class DataVector:
                 ]
                 self._parts.append((statistic, mode, blocks))
 
-    def measure(self, maps: SphereMaps) -> Floats:
+    def measure(self, maps: MassMaps) -> Floats:
         values = []
         for statistic, mode, blocks in self._parts:
             arrays = statistic.measure(maps, mode)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
-from typing import Annotated
+from typing import Annotated, Self
 
 import ducc0
 import numba
@@ -15,12 +15,12 @@ from scipy.special import legendre_p_all
 
 from hpcwl.arrays import Alm, Floats, Ints, Singles
 from hpcwl.maps import harmonics
+from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
 from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import nside_of
-from hpcwl.maps.sphere import Mode, SphereLayout, SphereMaps, checked_maps
+from hpcwl.maps.sphere import SphereLayout, SphereMaps
 from hpcwl.options import Distinct
 from hpcwl.statistics.base import Entry, Label, Statistic, numbered
-from hpcwl.statistics.spectra import summed_power
 
 # Values of l theta. A top hat has its third zero at the last, and little power beyond it.
 _NEEDS_PIXELS, _NEEDS_MORE_RINGS, _THIRD_ZERO = 3.2, 7.5, 10.2
@@ -76,7 +76,7 @@ def moments_of_alm(
 ) -> MomentValues:
     """Moments of fields (bins, n), less the three <kappa N N> terms if `noise` is given."""
     windows = np.array([top_hat(float(scale), lmax) for scale in scales_arcmin])
-    second = np.einsum("abl,sl->abs", summed_power(alm, lmax), windows**2) / (4 * np.pi)
+    second = np.einsum("abl,sl->abs", harmonics.summed_power(alm, lmax), windows**2) / (4 * np.pi)
     fields = alm if noise is None else np.concatenate([alm, noise])
     third = []
     for scale, window in zip(scales_arcmin, windows, strict=True):
@@ -167,16 +167,23 @@ class Moments(Statistic):
     def needs_noise(self) -> bool:
         return self.subtract_noise
 
-    def entries(self, layout: SphereLayout, mode: Mode) -> Iterator[Entry]:
+    def suited_to(self, layout: Layout) -> Self:
+        if not isinstance(layout, SphereLayout):
+            raise ValueError("moments are defined on the sphere only. Remove them, or use nside.")
+        return self
+
+    def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
         for name, order in ("moments.second", 2), ("moments.third", 3):
             for bins in combinations_with_replacement(range(layout.bins), order):
+                positive = bins == (bins[0], bins[0])
                 for index, scale in enumerate(self.scales_arcmin):
-                    yield Label(name, mode, numbered(*bins), (scale,), "arcmin"), (*bins, index)
+                    label = Label(name, mode, numbered(*bins), (scale,), "arcmin", None, positive)
+                    yield label, (*bins, index)
 
-    def measure(self, maps: SphereMaps, mode: Mode) -> dict[str, Floats]:
-        layout = maps.layout
+    def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
+        assert isinstance(maps, SphereMaps)
+        layout, sphere = maps.layout, Band.whole(maps.layout.nside)
         noise = maps.required_noise.alm[mode] if self.subtract_noise else None
-        sphere = Band.whole(layout.nside)
         out = moments_of_alm(
             maps.alm[mode], noise, self.scales_arcmin, layout.lmax, sphere, exact=layout.exact
         )

@@ -1,68 +1,59 @@
 """Pseudo power spectra: those of the masked maps, with no correction for mask or noise."""
 
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 from typing import Self
 
-import numba
 import numpy as np
 from pydantic import Field
 
-from hpcwl.arrays import Alm, Floats, Ints
-from hpcwl.maps.sphere import Mode, SphereLayout, SphereMaps
+from hpcwl.arrays import Floats, Ints
+from hpcwl.maps.base import Layout, MassMaps, Mode
+from hpcwl.maps.flat import FlatLayout
 from hpcwl.statistics.base import Entry, Label, Statistic, numbered
-
-
-@numba.njit(cache=True)
-def summed_power(alm: Alm, lmax: int) -> Floats:
-    """(2l + 1) C_l of every pair of fields, as (fields, fields, lmax + 1)."""
-    power = np.zeros((len(alm), len(alm), lmax + 1))
-    for a in range(len(alm)):
-        for b in range(a + 1):
-            start = 0
-            for m in range(lmax + 1):
-                first, second, total = alm[a, start:], alm[b, start:], power[a, b, m:]
-                copies = 2.0 if m else 1.0
-                for i in range(len(total)):
-                    x, y = np.complex128(first[i]), np.complex128(second[i])
-                    total[i] += copies * (x.real * y.real + x.imag * y.imag)
-                start += len(total)
-            for l in range(lmax + 1):
-                power[b, a, l] = power[a, b, l]
-    return power
 
 
 class Power(Statistic):
     """Pseudo-C_l of all pairs of bins, averaged over the modes in bands of multipole."""
 
-    bands: int = Field(12, ge=1, le=10_000)
-    """The number of bands, evenly spaced in log l."""
-    lmin: int = Field(8, ge=2)
-    """The lowest multipole."""
-    lmax: int = Field(0, ge=0)
-    """The highest multipole; 0 stands for that of the maps."""
+    bands: int | None = Field(None, ge=1, le=10_000)
+    """The number of bands, evenly spaced in log l; by default 12, or 8 on flat fields."""
+    lmin: int | None = Field(None, ge=2)
+    """The lowest multipole; by default 8, or 300 on flat fields."""
+    lmax: int | None = None
+    """The highest multipole; by default that of the maps, or 3500 on flat fields."""
 
-    def suited_to(self, layout: SphereLayout) -> Self:
-        lmax = self.lmax or layout.lmax
-        if not self.lmin + self.bands - 1 <= lmax <= layout.lmax:
+    def suited_to(self, layout: Layout) -> Self:
+        highest = layout.highest_multipole
+        if isinstance(layout, FlatLayout):
+            suited = self._with_defaults(bands=8, lmin=300, lmax=min(3500, highest))
+        else:
+            suited = self._with_defaults(bands=12, lmin=8, lmax=highest)
+        bands, lmin, lmax = suited._range()
+        if not lmin + bands - 1 <= lmax <= highest:
             raise ValueError(
-                f"{self.bands} bands from l = {self.lmin} to {lmax} do not fit in maps that end "
-                f"at l = {layout.lmax}. Use fewer bands, or multipoles that the maps hold."
+                f"{bands} bands from l = {lmin} to {lmax} do not fit in maps that end at "
+                f"l = {highest}. Use fewer bands, or multipoles that the maps hold."
             )
-        return self.model_copy(update={"lmax": lmax})
+        if isinstance(layout, FlatLayout):
+            filled = np.concatenate([band for _, band, _ in layout.band_modes(suited._edges())])
+            if len(np.unique(filled)) < bands:
+                raise ValueError("a band holds no mode of these fields. Raise lmin or use fewer.")
+        return suited
 
-    def entries(self, layout: SphereLayout, mode: Mode) -> Iterator[Entry]:
-        edges = self._edges().tolist()
-        for pair in combinations_with_replacement(range(layout.bins), 2):
-            for band in range(self.bands):
-                ells = edges[band], edges[band + 1] - 1
-                yield Label("power.cl", mode, numbered(*pair), ells, "ell"), (*pair, band)
+    def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
+        for a, b in combinations_with_replacement(range(layout.bins), 2):
+            for band, (low, end) in enumerate(pairwise(self._edges().tolist())):
+                label = Label("power.cl", mode, numbered(a, b), (low, end - 1), "ell", None, a == b)
+                yield label, (a, b, band)
 
-    def measure(self, maps: SphereMaps, mode: Mode) -> dict[str, Floats]:
-        edges = self._edges()
-        power = summed_power(maps.alm[mode], maps.layout.lmax)[..., : edges[-1]]
-        return {"power.cl": np.add.reduceat(power, edges[:-1], axis=-1) / np.diff(edges**2)}
+    def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
+        return {"power.cl": maps.band_powers(mode, self._edges())}
+
+    def _range(self) -> tuple[int, int, int]:
+        return self.bands or 0, self.lmin or 0, self.lmax or 0
 
     def _edges(self) -> Ints:
-        edges = np.rint(np.geomspace(self.lmin, self.lmax + 1, self.bands + 1)).astype(np.int64)
-        return np.maximum(edges, self.lmin + np.arange(self.bands + 1))  # No band is empty.
+        bands, lmin, lmax = self._range()
+        edges = np.rint(np.geomspace(lmin, lmax + 1, bands + 1)).astype(np.int64)
+        return np.maximum(edges, lmin + np.arange(bands + 1))  # No band is narrower than 1.

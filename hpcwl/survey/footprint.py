@@ -1,10 +1,12 @@
 """Footprints as the observed fraction of each HEALPix RING pixel."""
 
+from collections.abc import Sequence
+
 import healpy as hp
 import numpy as np
 from matplotlib.path import Path as Outline
 
-from hpcwl.arrays import Floats
+from hpcwl.arrays import Flags, Floats
 
 
 def polygon_coverage(nside: int, ra_deg: Floats, dec_deg: Floats) -> Floats:
@@ -28,12 +30,17 @@ def polygon_coverage(nside: int, ra_deg: Floats, dec_deg: Floats) -> Floats:
     return coverage
 
 
-def box_coverage(nside: int, boxes_deg: Floats) -> Floats:
-    """1 where a pixel's centre is in any box (RA from, RA to, Dec from, Dec to)."""
-    coverage = np.zeros(12 * nside**2)
-    for ra_from, ra_to, dec_from, dec_to in boxes_deg:
-        pixels = hp.query_strip(nside, np.radians(90 - dec_to), np.radians(90 - dec_from))
-        ra_deg = hp.pix2ang(nside, pixels, lonlat=True)[0]
-        width = ra_to - ra_from if ra_to > ra_from else ra_to - ra_from + 360
-        coverage[pixels[(ra_deg - ra_from) % 360 < width]] = 1
-    return coverage
+def box_width_deg(box_deg: Sequence[float]) -> float:
+    """The span in RA of a box (RA from, RA to, Dec from, Dec to), which may cross RA = 0."""
+    return (box_deg[1] - box_deg[0]) % 360 or 360
+
+
+def in_box(box_deg: Sequence[float], ra_deg: Floats, dec_deg: Floats) -> Flags:
+    along = (ra_deg - box_deg[0]) % 360 < box_width_deg(box_deg)
+    return along & (dec_deg >= box_deg[2]) & (dec_deg < box_deg[3])
+
+
+def box_coverage(nside: int, boxes_deg: Sequence[Sequence[float]]) -> Floats:
+    """1 where a pixel's centre is in any of the boxes."""
+    ra_deg, dec_deg = hp.pix2ang(nside, np.arange(12 * nside**2), lonlat=True)
+    return np.any([in_box(box, ra_deg, dec_deg) for box in boxes_deg], axis=0).astype(np.float64)

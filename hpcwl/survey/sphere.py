@@ -1,7 +1,6 @@
 """Pixel-level mocks on the sphere: eqs. 2 to 4 of Gatti et al. (2023)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numba
 import numpy as np
@@ -11,23 +10,9 @@ from hpcwl.skies.lensing import BornLens
 from hpcwl.skies.placements import SkyViewer
 from hpcwl.skies.sky import ConvergenceSky, ShellSky, Sky
 from hpcwl.survey.noise import ShapeNoise
-from hpcwl.survey.redshifts import Sources
+from hpcwl.survey.viewing import LOWEST_DENSITY, Viewing
 
-# 1 + b delta stops just above zero, so that an empty pixel's shear and noise stay finite.
-_LOWEST_DENSITY = 0.01
 _BLOCK = 1024
-
-
-@dataclass(frozen=True, kw_only=True)
-class Viewing:
-    """How one mock sees its sky: the placement and the nuisance parameters."""
-
-    placement: int
-    sources: Sequence[Sources]
-    m: Sequence[float]
-    a_ia: float = 0.0
-    eta_ia: float = 0.0
-    source_bias: float = 0.0
 
 
 def source_sums(sky: Sky, viewer: SkyViewer, viewings: Sequence[Viewing], pixels: int) -> Singles:
@@ -125,7 +110,7 @@ def _add_shell(
         for mock in mocks:
             b = bias[mock]
             for i in range(len(delta)):
-                density[i] = max(np.float32(1) + b * delta[i], np.float32(_LOWEST_DENSITY))
+                density[i] = max(np.float32(1) + b * delta[i], np.float32(LOWEST_DENSITY))
             for bin_index in range(sums.shape[1]):
                 n, r, own = weights[mock, bin_index]
                 if n == 0:

@@ -16,7 +16,7 @@ HIGHEST_REDSHIFT = 12.0
 MatterPower = Callable[[float, Floats], Floats]
 """P(z, k) in Mpc^3, for one redshift and increasing wavenumbers in 1/Mpc."""
 
-Nonlinear = Literal["takahashi", "mead2020"]
+Nonlinear = Literal["takahashi", "mead2020", "mead2020_feedback"]
 
 
 @dataclass(frozen=True, kw_only=True)

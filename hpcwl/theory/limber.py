@@ -7,9 +7,9 @@ from hpcwl.theory.cosmology import Background, MatterPower
 
 
 def shell_spectrum(
-    z_near: float, z_far: float, lmax: int, space: Background, power: MatterPower
+    z_near: float, z_far: float, ell: Floats, space: Background, power: MatterPower
 ) -> Floats:
-    """C_l of the mean overdensity in a shell, for l = 0 to `lmax`.
+    """C_l of the mean overdensity in a shell, at increasing multipoles.
 
     The mean is weighted by distance over scale factor, as lensing weights it. Thick shells
     then add up to nearly the convergence spectrum of a continuous light cone.
@@ -22,6 +22,7 @@ def shell_spectrum(
     step_mpc = weights * half_mpc
     profile = distance_mpc * (1 + z)
     profile /= profile @ step_mpc
-    ell = np.arange(lmax + 1) + 0.5
-    spectra = np.array([power(zi, ell / chi) for zi, chi in zip(z, distance_mpc, strict=True)])
+    spectra = np.array(
+        [power(zi, (ell + 0.5) / chi) for zi, chi in zip(z, distance_mpc, strict=True)]
+    )
     return (step_mpc * (profile / distance_mpc) ** 2) @ spectra

@@ -101,12 +101,12 @@ def test_analyses_select_by_label_and_hold_out_whole_skies(tmp_path):
         f"moments.third E bins={bins} arcmin=240" for bins in ("2-2-2", "2-2-4", "2-4-4", "4-4-4")
     ]
     assert (len(b.groups[0]), a.options.walkers, a.parameters) == (20, 64, ("Omega_m", "S8"))
-    first, second = (set(a.suite.index["sky"][r]) for r in (a.compressor_rows, a.likelihood_rows))
+    first, second = (set(mocks.skies) for mocks in (a.mocks.compressor, a.mocks.likelihood))
     assert not first & second
     assert first | second == set(range(12)) - {5}
 
 
-@pytest.mark.parametrize("name", ["smoke", "quickstart", "des_y3_lognormal"])
+@pytest.mark.parametrize("name", ["smoke", "quickstart", "des_y3_lognormal", "hsc_quickstart"])
 def test_a_shipped_deck_and_its_filled_in_copy_make_the_same_plan(tmp_path, name):
     text = dump_deck(make_plan(DECKS / f"{name}.toml").deck)
     (tmp_path / "copy.toml").write_text(text)

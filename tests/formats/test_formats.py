@@ -1,3 +1,5 @@
+from functools import partial
+
 import healpy as hp
 import numpy as np
 import pytest
@@ -118,10 +120,11 @@ def test_bad_galaxies_are_counted_by_column(tmp_path):
     }
     Table(columns).write(tmp_path / "cat.fits")
     names = {role: role for role in ("ra", "dec", "e1", "e2", "bin")}
+    read = partial(read_galaxies, [tmp_path / "cat.fits"], signs="des", distortion=False)
     with pytest.raises(InputError, match=r'(?s)1 values of column "dec".*2 values.*"e1".*"bin"'):
-        read_galaxies(tmp_path / "cat.fits", names | {"weight": "w"}, 2)
+        read(names | {"weight": "w"})
     with pytest.raises(InputError, match='no column "weight"'):
-        read_galaxies(tmp_path / "cat.fits", names | {"weight": "weight"}, 2)
+        read(names | {"weight": "weight"})
 
 
 def test_gower_street_shells_of_either_type_and_gaps(tmp_path):

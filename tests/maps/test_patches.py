@@ -28,7 +28,7 @@ def test_each_piece_of_sky_has_weight_in_one_patch(boxes):
     whole[pixels] = counted
     blocks = hp.reorder(whole, r2n=True).reshape(-1, 64).mean(1)
     np.testing.assert_allclose(blocks[np.isfinite(blocks)], 1, atol=0.15)
-    assert tiling.areas.sum() == pytest.approx(len(pixels), rel=0.03)
+    assert tiling.weight.sum() == pytest.approx(len(pixels), rel=0.03)
 
 
 def test_patches_are_gnomonic_with_north_up():

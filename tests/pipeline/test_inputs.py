@@ -142,7 +142,7 @@ def test_a_catalogue_a_variance_map_and_a_density_give_the_same_noise(tmp_path):
     Table(columns).write(tmp_path / "galaxies.fits")
     catalogue = {
         "path": "galaxies.fits",
-        "columns": {"weight": "w"},
+        "columns": {"weight": "w", "bin": "bin"},
         "clustering_a": 1,
         "clustering_b": 0,
     }

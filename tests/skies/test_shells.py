@@ -9,10 +9,11 @@ from support import COSMOLOGY, ccl_cosmology
 
 from hpcwl.maps.harmonics import Band, kaiser_squires, synthesise
 from hpcwl.skies.design import even_share, sobol_points
-from hpcwl.skies.lognormal import LognormalCone, gaussian_spectrum, lognormal_shell
+from hpcwl.skies.lognormal import ShellTheory, gaussian_spectrum, lognormal_shell, lognormal_sky
 from hpcwl.skies.placements import SHIFTS, SkyViewer
 from hpcwl.survey.redshifts import Sources
-from hpcwl.survey.sphere import Viewing, source_sums
+from hpcwl.survey.sphere import source_sums
+from hpcwl.survey.viewing import Viewing
 
 
 def test_a_strongly_lognormal_shell_keeps_its_spectrum():
@@ -29,7 +30,7 @@ def test_a_strongly_lognormal_shell_keeps_its_spectrum():
 def test_convergence_agrees_with_glass_on_the_same_shells():
     nside, lmax = 32, 64
     band, pixels = Band.whole(nside), np.arange(12 * nside**2)
-    sky = LognormalCone(cosmology=COSMOLOGY, shells=30, z_max=2.0, nside=nside, lmax=lmax).sky(0)
+    sky = lognormal_sky(ShellTheory(cosmology=COSMOLOGY, shells=30, z_max=2.0, lmax=lmax), nside, 0)
     ccl = ccl_cosmology(COSMOLOGY)
 
     def distance_mpc(z):

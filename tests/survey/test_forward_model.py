@@ -17,11 +17,12 @@ import hpcwl
 from hpcwl.maps.healpix import pixel_window
 from hpcwl.maps.sphere import SphereMaps
 from hpcwl.skies.lensing import alignment_factor
-from hpcwl.skies.lognormal import LognormalCone
+from hpcwl.skies.lognormal import ShellTheory, lognormal_sky
 from hpcwl.skies.placements import SHIFTS, SkyViewer
 from hpcwl.survey.noise import GaussianNoise, RotatedGalaxies
 from hpcwl.survey.redshifts import Sources
-from hpcwl.survey.sphere import Viewing, noise_map, observed_shear, source_sums
+from hpcwl.survey.sphere import noise_map, observed_shear, source_sums
+from hpcwl.survey.viewing import Viewing
 
 TWO_BINS = {"mean_z": [0.336, 0.936], "std_z": [0.15, 0.275], "density_arcmin2": [1.5, 1.5]}
 NOISE_FREE = TWO_BINS | {"boxes_deg": WHOLE_SKY, "sigma_e": [0, 0]}
@@ -50,7 +51,7 @@ def test_spectra_follow_limber_and_alignment_lowers_them_by_the_nla_amount(tmp_p
 
 def test_the_kernel_is_equation_2():
     pixels = np.arange(3000, 5500)
-    sky = LognormalCone(cosmology=COSMOLOGY, shells=6, z_max=1.0, nside=32, lmax=64).sky(0)
+    sky = lognormal_sky(ShellTheory(cosmology=COSMOLOGY, shells=6, z_max=1.0, lmax=64), 32, 0)
     viewer = SkyViewer(32, 64, pixels, list(SHIFTS))
     z, share = np.array([0.05, 0.3, 0.33, 0.9, 1.4]), np.array([0.1, 0.3, 0.2, 0.3, 0.1])
     viewing = Viewing(

@@ -6,9 +6,9 @@ import pytest
 from support import COSMOLOGY, ccl_cosmology, ccl_spectra
 
 from hpcwl.skies.lensing import BornLens
-from hpcwl.skies.lognormal import shell_edges, transfer_kmax_per_mpc
+from hpcwl.skies.lognormal import ShellTheory, shell_theory
 from hpcwl.survey.redshifts import Sources
-from hpcwl.theory.cosmology import background, matter_power
+from hpcwl.theory.cosmology import background
 from hpcwl.theory.limber import shell_spectrum
 
 SOURCES = [Sources.from_moments(0.336, 0.15), Sources.from_moments(0.936, 0.275)]
@@ -37,9 +37,12 @@ def test_distances_and_growth_agree_with_ccl(changes):
     ("shells", "lmax", "a_ia", "eta_ia"), [(20, 1024, 0, 0), (20, 256, 1.0, 2.0), (12, 128, 0, 0)]
 )
 def test_shells_add_up_to_the_continuous_limber_spectra(ccl, shells, lmax, a_ia, eta_ia):
-    space, z_edges = background(COSMOLOGY), shell_edges(shells, 3.0)
-    power = matter_power(COSMOLOGY, z_max=3.0, kmax_per_mpc=transfer_kmax_per_mpc(lmax))
-    spectra = np.array([shell_spectrum(*edges, lmax, space, power) for edges in pairwise(z_edges)])
+    space, z_edges, power = shell_theory(
+        ShellTheory(cosmology=COSMOLOGY, shells=shells, z_max=3.0, lmax=lmax)
+    )
+    spectra = np.array(
+        [shell_spectrum(*edges, np.arange(lmax + 1.0), space, power) for edges in pairwise(z_edges)]
+    )
     lens = BornLens.of(space, z_edges)
     a, b = lens.shell_weights().T
     kernels = []

@@ -1,0 +1,179 @@
+"""Galaxies on flat grids, and their shear maps: Cheng et al. (2024), eqs. 1, 2 and 9."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import healpy as hp
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcwl.arrays import Flags, Floats, Ints, Singles
+from hpcwl.maps.flat import FlatLayout, Shear, convolved, gaussian_window
+from hpcwl.maps.grid import Grid, field_numbers
+from hpcwl.survey.footprint import box_width_deg, in_box
+from hpcwl.survey.shapes import Galaxies, Shapes, made_up_galaxies_per_effective, made_up_shapes
+
+# The empty margin, in units of the smoothing, keeps opposite edges from mixing.
+_MARGIN = 2.5
+_HOLE_RADII_ARCMIN = 1.0, 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class PlacedGalaxies:
+    """One field's galaxies, with their shapes on the axes of its grid."""
+
+    grid: Grid
+    pixel: Ints
+    shapes: Shapes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FieldBin:
+    """What mocks need of one bin's galaxies in one field. They are sorted by pixel."""
+
+    pixel: NDArray[np.int32]
+    intrinsic: Singles
+    weight: Singles
+    distortion: bool
+    m: float
+    error_std: Singles  # Of each pixel's weighted sum of measurement errors.
+    gain: Singles  # Turns a smoothed sum of w e into shear; zero where masked.
+
+    @property
+    def effective_count(self) -> float:
+        weight = self.weight.astype(float)
+        return weight.sum() ** 2 / (weight**2).sum()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Field:
+    """A field's mask and smoothing, its galaxies, and the shear that their own shapes give."""
+
+    grid: Grid
+    mask: Flags
+    window: Singles
+    bins: list[FieldBin]
+    observed: Shear
+
+    def shear(self, sums: Shear) -> Shear:
+        """Masked shear from each pixel's sum of w e, both (bins, ny, nx)."""
+        shear = convolved(sums, self.window)
+        for target, galaxies in zip(shear, self.bins, strict=True):
+            target *= galaxies.gain
+        return shear
+
+
+def placed(
+    galaxies: Galaxies, pixel_arcmin: float, smooth_arcmin: float
+) -> Iterator[PlacedGalaxies]:
+    """Group a catalogue into fields, and project each onto a grid of its own."""
+    points = hp.ang2vec(galaxies.ra_deg, galaxies.dec_deg, lonlat=True).reshape(-1, 3)
+    numbers = field_numbers(points)
+    for number in range(numbers.max() + 1):
+        members = np.flatnonzero(numbers == number)
+        grid = Grid.around(points[members], pixel_arcmin, _MARGIN * smooth_arcmin)
+        shapes = galaxies.shapes[members].turned(grid.shear_phase(points[members]))
+        yield PlacedGalaxies(grid, grid.pixels(points[members]), shapes)
+
+
+def made_up(
+    box_deg: Sequence[float],
+    *,
+    pixel_arcmin: float,
+    smooth_arcmin: float,
+    density_arcmin2: Floats,
+    sigma_e: Floats,
+    holes: float,
+    rng: np.random.Generator,
+) -> PlacedGalaxies:
+    """Unclustered galaxies of given effective densities in a box, less a share lost to holes."""
+    ra_deg = box_deg[0] + box_width_deg(box_deg) * np.linspace(0, 1, 33)
+    outline = hp.ang2vec(np.tile(ra_deg, 2), np.repeat(box_deg[2:], 33), lonlat=True)
+    grid = Grid.around(outline, pixel_arcmin, _MARGIN * smooth_arcmin)
+    inside = in_box(box_deg, *hp.vec2ang(grid.points(), lonlat=True)) & ~_holes(grid, holes, rng)
+    expected = density_arcmin2 * made_up_galaxies_per_effective() * pixel_arcmin**2
+    counts = rng.poisson(expected[:, None], (len(expected), inside.sum()))
+    pixel = np.repeat(np.tile(np.flatnonzero(inside), len(counts)), counts.ravel())
+    bins = np.repeat(np.arange(len(counts)), counts.sum(1))
+    return PlacedGalaxies(grid, pixel, made_up_shapes(bins, sigma_e, rng))
+
+
+def _holes(grid: Grid, share: float, rng: np.random.Generator) -> Flags:
+    """Discs such as bright stars leave, with equal areas lost in each octave of radius."""
+    lost = np.zeros(grid.shape, bool)
+    y, x = np.ogrid[: grid.shape[0], : grid.shape[1]]
+    while lost.mean() < share:
+        for u, row, column in rng.random((16, 3)) * (1, *grid.shape):
+            low, high = np.array(_HOLE_RADII_ARCMIN) ** -2
+            radius = (low + u * (high - low)) ** -0.5 / grid.pixel_arcmin
+            rows = slice(max(int(row - radius), 0), int(row + radius) + 2)
+            lost[rows] |= np.hypot(y[rows] - row, x - column) < radius
+    return lost.ravel()
+
+
+def make_field(galaxies: PlacedGalaxies, smooth_arcmin: float, extra_m: Sequence[float]) -> Field:
+    """Mask and calibrate a field. `extra_m` adds to the catalogue's mean m in each bin."""
+    grid = galaxies.grid
+    window = gaussian_window(grid, smooth_arcmin)
+
+    def summed(pixel: Ints, values: np.ndarray) -> np.ndarray:
+        real, imaginary = (
+            np.bincount(pixel, part, grid.size) for part in (values.real, values.imag)
+        )
+        return (real + 1j * imaginary).reshape(grid.shape)
+
+    counts = np.bincount(galaxies.pixel, minlength=grid.size).reshape(grid.shape)
+    mask = _dense(convolved(counts + 0j, window).real)
+    bins, observed = [], []
+    for index, extra in enumerate(extra_m):
+        members = np.flatnonzero(galaxies.shapes.bin == index)
+        if not len(members):
+            ra, dec = np.concatenate(hp.vec2ang(grid.frame[0], lonlat=True))
+            raise ValueError(
+                f"the field at RA {ra:.1f}, Dec {dec:.1f} has no galaxies in bin {index + 1}. "
+                "Check the bins, or remove stray galaxies."
+            )
+        members = members[np.argsort(galaxies.pixel[members], kind="stable")]
+        pixel, shapes = galaxies.pixel[members], galaxies.shapes[members]
+        m, w = shapes.mean(shapes.m) + extra, shapes.weight
+        sums = [
+            summed(pixel, w * values) for values in (1 + 1j * shapes.response, shapes.e, shapes.c)
+        ]
+        totals, e, c = convolved(np.array(sums), window)
+        # A bin can be empty where the others are not, above all without smoothing.
+        usable = mask & (totals.real > 1e-6 * totals.real.max())
+        gain = usable / np.where(usable, totals.imag, 1) / (1 + m)
+        observed.append(gain * (e - c * totals.imag / np.where(usable, totals.real, 1)))
+        intrinsic, error = shapes.intrinsic_and_error()
+        bins.append(
+            FieldBin(
+                pixel=pixel.astype(np.int32),
+                intrinsic=intrinsic.astype(np.float32),
+                weight=w.astype(np.float32),
+                distortion=shapes.distortion,
+                m=m,
+                error_std=np.sqrt(summed(pixel, (w * error) ** 2).real).astype(np.float32),
+                gain=gain.astype(np.float32),
+            )
+        )
+    single = window.astype(np.float32)
+    return Field(grid=grid, mask=mask, window=single, bins=bins, observed=np.array(observed, "c8"))
+
+
+def _dense(density: Floats) -> Flags:
+    """The pixels with at least half the mean density of those same pixels."""
+    mask = density > 1e-6 * density.max()
+    while (smaller := mask & (density >= density[mask].mean() / 2)).sum() < mask.sum():
+        mask = smaller
+    return mask
+
+
+def flat_layout(fields: Sequence[Field], *, exact: bool = False) -> FlatLayout:
+    counts = np.sum([[one.effective_count for one in field.bins] for field in fields], axis=0)
+    area_arcmin2 = sum(field.mask.sum() * field.grid.pixel_arcmin**2 for field in fields)
+    return FlatLayout(
+        densities=tuple(counts / area_arcmin2),
+        exact=exact,
+        grids=[field.grid for field in fields],
+        masks=[field.mask for field in fields],
+    )

@@ -1,0 +1,92 @@
+"""Measured galaxy shapes, and how they respond to shear."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hpcwl.arrays import Floats, Ints
+
+# (Q, U) over (e1, e2), for each convention of signs.
+SIGNS = {"healpix": (1, 1), "des": (-1, 1), "hsc": (-1, -1)}
+_PER_GALAXY = "e", "weight", "bin", "e_rms", "e_error", "m", "c"
+# Of the variance of a made-up galaxy's distortion; the rest is measurement error, as in HSC.
+_INTRINSIC_SHARE = 0.8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shapes:
+    """Complex ellipticities with the calibration of Cheng et al. (2024), eq. 1.
+
+    A `distortion` responds to shear by 2 (1 - e_rms^2). Otherwise `e` estimates the shear itself,
+    and `e_rms` and `e_error` play no part.
+    """
+
+    e: np.ndarray
+    weight: np.ndarray
+    bin: Ints  # Counted from 0.
+    e_rms: np.ndarray  # Intrinsic scatter per component.
+    e_error: np.ndarray  # Measurement error per component.
+    m: np.ndarray
+    c: np.ndarray
+    distortion: bool
+
+    def __getitem__(self, chosen: np.ndarray) -> "Shapes":
+        return replace(self, **{name: getattr(self, name)[chosen] for name in _PER_GALAXY})
+
+    def turned(self, phase: np.ndarray) -> "Shapes":
+        return replace(self, e=self.e * phase, c=self.c * phase)
+
+    @property
+    def response(self) -> np.ndarray:
+        return 2 * (1 - self.e_rms**2) if self.distortion else np.ones_like(self.weight)
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.sum(values * self.weight, dtype=float) / np.sum(self.weight, dtype=float))
+
+    def intrinsic_and_error(self) -> tuple[np.ndarray, np.ndarray]:
+        """The intrinsic modulus of eq. 15, and the measurement error that mocks draw anew."""
+        if not self.distortion:
+            return abs(self.e), np.zeros_like(self.weight)
+        total = np.hypot(self.e_rms, self.e_error)
+        return abs(self.e) * self.e_rms / np.where(total > 0, total, 1), self.e_error
+
+
+@dataclass(frozen=True)
+class Galaxies:
+    """A catalogue. Its shapes are Q + iU, with HEALPix signs."""
+
+    ra_deg: Floats
+    dec_deg: Floats
+    shapes: Shapes
+
+
+def made_up_shapes(bins: Ints, sigma_e: Floats, rng: np.random.Generator) -> Shapes:
+    """Distortions whose shear noise is about `sigma_e` per component in each bin.
+
+    Their sizes only are meaningful, since mocks rotate them.
+    """
+    # The scatter s of a distortion solves s = 2 sigma_e (1 - e_rms^2).
+    scatter = 4 * sigma_e / (1 + np.sqrt(1 + 16 * _INTRINSIC_SHARE * sigma_e**2))
+    variance = (scatter**2).astype(np.float32)[bins]
+    spread = _INTRINSIC_SHARE + (1 - _INTRINSIC_SHARE) * rng.standard_exponential(len(bins), "f4")
+    # Squared intrinsic moduli follow a beta distribution, which keeps them below 1.
+    mean_square = 2 * _INTRINSIC_SHARE * variance
+    intrinsic = np.sqrt(1 - rng.random(len(bins), "f4") ** (mean_square / (1 - mean_square)))
+    zeros = np.zeros(len(bins), np.float32)
+    return Shapes(
+        e=intrinsic * np.sqrt(spread / _INTRINSIC_SHARE),
+        weight=1 / spread,
+        bin=bins,
+        e_rms=np.sqrt(_INTRINSIC_SHARE * variance),
+        e_error=np.sqrt(np.maximum(spread - _INTRINSIC_SHARE, 0) * variance),
+        m=zeros,
+        c=zeros,
+        distortion=True,
+    )
+
+
+def made_up_galaxies_per_effective() -> float:
+    """How many such galaxies count as one, given their unequal weights."""
+    nodes, shares = np.polynomial.laguerre.laggauss(20)
+    weight = 1 / (_INTRINSIC_SHARE + (1 - _INTRINSIC_SHARE) * nodes)
+    return float(shares @ weight**2 / (shares @ weight) ** 2)
