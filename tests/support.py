@@ -1,5 +1,6 @@
 """Helpers that tests of several packages share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,13 +15,16 @@ import pytest
 import tomli_w
 from astropy.io import fits
 from astropy.table import Table
+from numpy.lib.recfunctions import structured_to_unstructured
 from scipy.ndimage import gaussian_filter
 
 from hpcwl.errors import InputError
 from hpcwl.pipeline.mocks import batches, mass_maps, measured
+from hpcwl.pipeline.models import Model
 from hpcwl.pipeline.plan import make_plan
 from hpcwl.pipeline.sphere_mocks import shear_maps
 from hpcwl.theory.cosmology import Cosmology
+from hpcwl.validation.coverage import truth_quantiles
 
 ROOT = Path(__file__).parents[1]
 DECKS = ROOT / "input_decks"
@@ -257,3 +261,33 @@ def save_sphere_plane(path, nside, amplitude, seed=0, signs=(1, 1)):
     maps *= amplitude / maps[0].std()
     save_map(path, maps * np.array([1, *signs])[:, None], dtype=np.float32)
     return maps[0]
+
+
+RUNS = ROOT / "runs/checks"
+
+
+def resumed(deck, name, *settings, ranks=2):
+    """Run a full-size check in a folder that outlives it."""
+    options = [part for setting in settings for part in ("--set", setting)]
+    return hpcwl("run", deck, "-o", RUNS / name, *options, ranks=ranks, timeout=7200)
+
+
+def results(name):
+    return json.loads((RUNS / name / "summary.json").read_text())["analyses"]
+
+
+def coverage(name, plan, analysis, suite):
+    """For each parameter, which of a suite's mocks have the truth in their 68% interval."""
+    model, priors = (
+        Model.load(RUNS / name / "models", analysis),
+        plan.analyses[analysis].options.priors,
+    )
+    found = truth_quantiles(
+        model.likelihood().log_likelihood,
+        model.summarise(stored(RUNS / name)[plan.store_rows(plan.suites[suite])]),
+        structured_to_unstructured(plan.suites[suite].parameters[model.parameters]),
+        [priors[parameter].distribution for parameter in model.parameters],
+        np.random.default_rng(0),
+    )
+    print(f"\n{analysis}: median standard deviations", np.median(found.stds, 0).round(4))
+    return dict(zip(model.parameters, (abs(found.quantiles - 0.5) < 0.34).T, strict=True))

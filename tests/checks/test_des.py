@@ -1,6 +1,5 @@
-"""The full-size checks of docs/checks.md. Their runs stay in runs/checks, so they resume."""
+"""The full-size DES checks of docs/checks.md. Their runs stay in runs/checks, so they resume."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -9,39 +8,29 @@ import sys
 import numpy as np
 import pytest
 import tomli_w
-from getdist import loadMCSamples
-from numpy.lib.recfunctions import structured_to_unstructured
+from getdist import chains, loadMCSamples
 from support import (
     COSMOLOGY,
     DECKS,
     ROOT,
+    RUNS,
     WHOLE_SKY,
     band_ratios,
     ccl_cosmology,
     ccl_spectra,
-    hpcwl,
+    coverage,
     lognormal,
     real_data,
+    results,
+    resumed,
     stored,
     write_deck,
 )
 
 from hpcwl.maps.healpix import pixel_window
-from hpcwl.pipeline.models import Model
 from hpcwl.pipeline.plan import make_plan
-from hpcwl.validation.coverage import truth_quantiles
 
 pytestmark = pytest.mark.slow
-RUNS = ROOT / "runs/checks"
-
-
-def run(deck, name, *settings, ranks=2):
-    options = [part for setting in settings for part in ("--set", setting)]
-    return hpcwl("run", deck, "-o", RUNS / name, *options, ranks=ranks, timeout=7200)
-
-
-def results(name):
-    return json.loads((RUNS / name / "summary.json").read_text())["analyses"]
 
 
 def test_the_quickstart_posterior_is_narrow_and_calibrated(tmp_path):
@@ -49,25 +38,12 @@ def test_the_quickstart_posterior_is_narrow_and_calibrated(tmp_path):
     # Another name gives other cosmologies, densities and noise from the same distributions.
     deck["suites"]["further"] = deck["suites"]["training"] | {"skies": 100, "placements": 8}
     (tmp_path / "deck.toml").write_text(tomli_w.dumps(deck))
-    run(tmp_path / "deck.toml", "quickstart")
+    resumed(tmp_path / "deck.toml", "quickstart")
     plan = make_plan(tmp_path / "deck.toml")
-    further = plan.suites["further"]
-    vectors = stored(RUNS / "quickstart")[plan.store_rows(further)]
-    for name, analysis in plan.analyses.items():
-        model = Model.load(RUNS / "quickstart/models", name)
-        found = truth_quantiles(
-            model.likelihood().log_likelihood,
-            model.summarise(vectors),
-            structured_to_unstructured(further.parameters[model.parameters]),
-            [prior.distribution for prior in analysis.options.priors.values()],
-            np.random.default_rng(0),
-        )
-        inside = dict(zip(model.parameters, (abs(found.quantiles - 0.5) < 0.34).T, strict=True))
+    for name in plan.analyses:
+        inside = coverage("quickstart", plan, name, "further")
         width = results("quickstart")[name]["parameters"]["S8"]["std"] / (0.5 / np.sqrt(12))
-        print(
-            f"\n{name}: S8 is {width:.2f} of its prior's width; median std",
-            np.median(found.stds, 0),
-        )
+        print(f"  S8 has {width:.2f} of its prior's width")
         for parameter, held in inside.items():
             by_sky = held.reshape(100, -1).mean(1)
             print(
@@ -87,7 +63,7 @@ def test_noise_free_spectra_follow_limber(tmp_path, nside, skies):
         # Twelve skies at nside 512 need wider bands to average out their sample variance.
         statistics={"power": {"lmin": 31, "lmax": nside - 1, "bands": 4 if skies > 50 else 3}},
     )
-    run(deck, f"spectra{nside}")
+    resumed(deck, f"spectra{nside}")
     plan = make_plan(deck)
     theory = ccl_spectra(ccl_cosmology(COSMOLOGY), plan.survey.sources, 2 * nside)
     theory *= pixel_window(nside, 2 * nside) ** 2
@@ -98,6 +74,7 @@ def test_noise_free_spectra_follow_limber(tmp_path, nside, skies):
 
 def credibility(root, omega_m, s8):
     """The posterior mass at higher density than this point's."""
+    chains.print_load_details = False
     density = loadMCSamples(str(root), no_cache=True).get2DDensity("Omega_m", "S8")
     covered = density.x[0] <= omega_m <= density.x[-1] and density.y[0] <= s8 <= density.y[-1]
     level = density.Prob(omega_m, s8) if covered else -1
@@ -110,7 +87,7 @@ def test_an_n_body_sky_gives_its_true_cosmology():
     for suite in "takahashi", "scaled":
         for placement in range(4):
             settings = f"observation.suite={suite}", f"observation.placements=[{placement}]"
-            run(DECKS / "takahashi_check.toml", "takahashi", *settings)
+            resumed(DECKS / "takahashi_check.toml", "takahashi", *settings)
             for name, result in results("takahashi").items():
                 omega_m, s8 = (result["parameters"][key] for key in ("Omega_m", "S8"))
                 level = credibility(RUNS / "takahashi/chains" / name, 0.279, 0.791)
@@ -138,7 +115,7 @@ def test_full_resolution_mocks_with_real_redshifts_and_cosmologies(tmp_path):
         suites={"main": lognormal(4, 2, shells=20) | {"table": table}},
         statistics={"moments": {}, "wph": {}, "scattering": {}},
     )
-    print(run(deck, "des512"))
+    print(resumed(deck, "des512"))
     vectors, parameters = (stored(RUNS / "des512", name) for name in ("vectors", "parameters"))
     labels = list(stored(RUNS / "des512", "labels"))
     signal = vectors[:, labels.index(b"moments.second E bins=3-4 arcmin=21")]
@@ -157,7 +134,7 @@ def test_two_ranks_make_mocks_nearly_twice_as_fast(tmp_path):
     for ranks in 1, 2:
         shutil.rmtree(RUNS / f"ranks{ranks}", ignore_errors=True)
         seconds[ranks] = float(
-            re.search(r"took ([\d.]+)", run(deck, f"ranks{ranks}", ranks=ranks))[1]
+            re.search(r"took ([\d.]+)", resumed(deck, f"ranks{ranks}", ranks=ranks))[1]
         )
     print(f"\nseconds by ranks {seconds}: {seconds[1] / seconds[2]:.2f}x")
     assert stored(RUNS / "ranks1").tobytes() == stored(RUNS / "ranks2").tobytes()
