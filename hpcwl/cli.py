@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -83,51 +83,76 @@ def init(name: str) -> None:
 @main.command("map")
 @click.argument("catalogue", nargs=-1, required=True)
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="MAP.fits")
-@click.option("--pixel-arcmin", type=float, required=True, help="The side of a pixel.")
-@click.option("--smooth-arcmin", type=float, help="Sigma of the Gaussian smoothing [2].")
-@click.option("--survey", help="Take columns, signs, bins and calibration from: hsc_y1.")
-@click.option("--signs", help="des [default], hsc, or healpix for (e1, e2) = (Q, U).")
-@click.option("--shapes", help="shear [default], or distortion, which needs an e_rms column.")
-@click.option("--z-edges", metavar="Z,Z,...", help="Bins of the photoz column.")
-@click.option(
-    "--columns",
-    multiple=True,
-    metavar="ROLE=NAME,...",
-    help="Names for ra, dec, e1, e2, weight, bin, photoz, e_rms, e_error, m, c1 or c2.",
-)
+@click.option("--nside", type=int, help="Make HEALPix maps.")
+@click.option("--pixel-arcmin", type=float, help="Make flat maps with pixels of this side.")
+@click.option("--smooth-arcmin", type=float, help="Gaussian sigma [flat: 2; HEALPix: 0].")
+@click.option("--survey", "preset", help="des_y3, hsc_y1, hsc_y3 or kids_1000.")
+@click.option("--signs", help="des [default], hsc, iau, or healpix for (e1, e2) = (Q, U).")
+@click.option("--columns", multiple=True, metavar="ROLE=NAME,...", help="For ra, e1, bin, ...")
+@click.option("--drop-bad", is_flag=True, help="Cut galaxies with impossible values.")
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Any catalogue option.")
 def map_(
     catalogue: tuple[str, ...],
     output: Path,
-    pixel_arcmin: float,
-    smooth_arcmin: float | None,
-    survey: str | None,
-    z_edges: str | None,
     columns: tuple[str, ...],
-    **conventions: str | None,
+    settings: tuple[str, ...],
+    **options: Any,
 ) -> None:
-    """Make flat E- and B-mode mass maps of each field in CATALOGUE, and a PNG of them.
+    """Make E- and B-mode mass maps of CATALOGUE, and a PNG of them.
 
-    CATALOGUE is one or more FITS or text tables with ra, dec, e1, e2 and any weight.
+    CATALOGUE is FITS, HDF5, Parquet or text tables with ra, dec, e1, e2 and any weight.
     """
-    from hpcwl.errors import InputError
-    from hpcwl.pipeline.mass_map import make_map
-
-    def given(**options: object) -> dict[str, object]:
-        return {key: value for key, value in options.items() if value is not None}
-
-    named = dict(pair.strip().partition("=")[::2] for text in columns for pair in text.split(","))
-    edges = z_edges.split(",") if z_edges else None
-    options = {
-        "catalogue": given(
-            path=catalogue, preset=survey, z_edges=edges, columns=named, **conventions
-        ),
-        "maps": given(pixel_arcmin=pixel_arcmin, smooth_arcmin=smooth_arcmin),
+    if (options["nside"] is None) == (options["pixel_arcmin"] is None):
+        raise click.UsageError("Give either --nside or --pixel-arcmin.")
+    given = {key: value for key, value in options.items() if value is not None}
+    maps = {
+        key: given.pop(key) for key in ("nside", "pixel_arcmin", "smooth_arcmin") if key in given
     }
-    try:
-        click.echo(make_map(options, output))
-    except InputError as error:
-        click.echo(error.report(), err=True)
-        sys.exit(2)
+    named = dict(pair.strip().partition("=")[::2] for text in columns for pair in text.split(","))
+    given |= {"path": catalogue, "columns": named}
+
+    def work(world: "Team") -> int:
+        from hpcwl.deck.load import apply_setting
+        from hpcwl.pipeline.mass_map import make_map
+
+        def make(mapper: Any) -> int:
+            for setting in settings:
+                apply_setting(setting, given)
+            return make_map({"catalogue": given, "maps": maps}, output, mapper)
+
+        world.check_launcher()
+        return world.led(make)
+
+    _on_all_ranks(work)
+
+
+@main.command()
+@click.argument("maps", nargs=-1, required=True)
+@click.option(
+    "--statistics", required=True, metavar="NAME,...", help="moments, wph, scattering, power"
+)
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), required=True, help="OUT.csv or .h5"
+)
+@click.option("--pixel-arcmin", type=float, help="For flat maps that do not state it.")
+@click.option("--mask", help="A map of 1 where the others are observed and 0 elsewhere.")
+@click.option("--ordering", help="RING or NESTED, for HEALPix maps that do not state it.")
+@click.option("--lmax", type=int, help="For HEALPix maps [2 nside].")
+@click.option("--exact", is_flag=True, help="Measure on full grids.")
+@click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Such as wph.scales=[1,2]."
+)
+def measure(
+    maps: tuple[str, ...], statistics: str, output: Path, settings: tuple[str, ...], **options: Any
+) -> None:
+    """Measure flat or HEALPix convergence MAPS, alone or under mpiexec or srun."""
+
+    def work(world: "Team") -> int:
+        from hpcwl.pipeline.measure import measure
+
+        return measure(maps, statistics, options, settings, output, world)
+
+    _on_all_ranks(work)
 
 
 def _on_all_ranks(work: Callable[["Team"], int]) -> NoReturn:

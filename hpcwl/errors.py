@@ -50,3 +50,12 @@ def explained(where: str, error: ValueError) -> Problem:
     """A problem from a ValueError, whose last sentence is its remedy."""
     cause, _, remedy = str(error).rpartition(". ")
     return Problem(where, cause + ".", remedy)
+
+
+@contextmanager
+def unsuitable(where: object) -> Iterator[None]:
+    """Blame a file or key for the ValueError of numerical code, which knows neither."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(explained(str(where), error)) from error

@@ -2,8 +2,10 @@
 
 import json
 import os
+import struct
 import subprocess
 import sys
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,6 +30,7 @@ from hpcwl.validation.coverage import truth_quantiles
 
 ROOT = Path(__file__).parents[1]
 DECKS = ROOT / "input_decks"
+STATED = {"Omega_m": 0.3, "S8": 0.8}
 WHOLE_SKY = [[0, 360, -90, 90]]
 COSMOLOGY = Cosmology(
     Omega_m=0.3, S8=0.8, w=-0.85, n_s=0.9649, h=0.7022, Omega_b_h2=0.02237, m_nu=0.06
@@ -246,8 +249,8 @@ def hsc_catalogue(ra, dec, shear, rng, sigma=0.0):
     return Table({"ira": ra, "idec": dec, "photoz_best": photoz} | named)
 
 
-def save_sphere_plane(path, nside, amplitude, seed=0, signs=(1, 1)):
-    """Write kappa, Q and U of a Gaussian field with healpy, and return kappa."""
+def sphere_plane(nside, amplitude, seed=0):
+    """kappa, Q and U of a Gaussian field, made by healpy."""
     lmax = nside
     ell = np.arange(lmax + 1.0)
     white = np.random.default_rng(seed).standard_normal(12 * nside**2)
@@ -258,9 +261,72 @@ def save_sphere_plane(path, nside, amplitude, seed=0, signs=(1, 1)):
         alm, np.sqrt(np.maximum((ell + 2) * (ell - 1), 0) / np.maximum(ell * (ell + 1), 1))
     )
     maps = hp.alm2map([alm, e_mode, 0 * alm], nside)
-    maps *= amplitude / maps[0].std()
-    save_map(path, maps * np.array([1, *signs])[:, None], dtype=np.float32)
-    return maps[0]
+    return (maps * amplitude / maps[0].std()).astype(np.float32)
+
+
+def save_takahashi(path, maps, pieces=None):
+    """kappa, two shears and a rotation as Fortran records, split at `pieces` values if given."""
+
+    def record(data):
+        return struct.pack("<i", len(data)) + data + struct.pack("<i", len(data))
+
+    parts = [
+        part for one in (*maps, 0 * maps[0]) for part in np.split(one.astype("<f4"), pieces or [])
+    ]
+    head = record(struct.pack("<iq", hp.get_nside(maps[0]), len(maps[0])))
+    path.write_bytes(head + b"".join(record(part.tobytes()) for part in parts))
+
+
+def save_kappatng(path, images):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        for plane, image in enumerate(images, 1):
+            file[f"z{plane:02d}/kappa"] = image
+
+
+def write_metacal(folder, galaxies, rng):
+    """DES's index and the file that it links to, with unselected rows among these galaxies.
+
+    Returns the calibrated e1 and e2, by the recipe of Gatti, Sheldon et al. (2021).
+    """
+    count = len(galaxies["ra"])
+    rows = np.sort(rng.choice(2 * count, count, replace=False))
+    columns = {"e_1": galaxies["e1"], "e_2": galaxies["e2"]} | {
+        n: galaxies[n] for n in ("ra", "dec", "weight")
+    }
+    columns |= {name: rng.normal(0.7, 0.5, count) for name in ("R11", "R22")}
+    sheared = {
+        name: galaxies["weight"] * rng.uniform(0.99, 1.01, count)
+        for name in ("1p", "1m", "2p", "2m")
+    }
+    calibrated = np.empty((2, count))
+    with (
+        h5py.File(folder / "metacal.h5", "w") as data,
+        h5py.File(folder / "DESY3_indexcat.h5", "w") as index,
+    ):
+        named = {f"unsheared/{n}": v for n, v in columns.items()} | {
+            f"sheared_{n}/weight": v for n, v in sheared.items()
+        }
+        for name, values in named.items():
+            padded = np.full(2 * count, -9999.0)
+            padded[rows] = values
+            data[f"catalog/{name}"] = padded
+        index["catalog/metacal"] = h5py.ExternalLink("metacal.h5", "catalog")
+        for number in np.unique(galaxies["bin"]):
+            own, means = galaxies["bin"] == number, {}
+            index[f"index/select_bin{number}"] = rows[own]
+            for name, weight in sheared.items():
+                e = columns[f"e_{name[0]}"]
+                chosen = own & ~((rng.random(count) < 0.01) & ((e < 0) == (name[1] == "p")))
+                index[f"index/select_{name}_bin{number}"] = rows[chosen]
+                means[name] = np.average(e[chosen], weights=weight[chosen])
+            mean = partial(np.average, weights=galaxies["weight"][own])
+            selection = (means["1p"] - means["1m"] + means["2p"] - means["2m"]) / 0.04
+            response = mean((columns["R11"] + columns["R22"])[own] / 2) + selection
+            calibrated[:, own] = [
+                (columns[n][own] - mean(columns[n][own])) / response for n in ("e_1", "e_2")
+            ]
+    return calibrated
 
 
 RUNS = ROOT / "runs/checks"

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from hpcwl.deck.models import Deck
-from hpcwl.errors import Problem, explained, refuse
+from hpcwl.errors import InputError, Problem, explained, refuse
 from hpcwl.formats.text import read_text
 from hpcwl.options import Options
 
@@ -40,11 +40,11 @@ def load_deck(path: Path, settings: Sequence[str], problems: list[Problem]) -> D
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise refuse(path, f"is not valid TOML ({error}).", "Correct its syntax.") from error
     for setting in settings:
-        _apply(setting, raw)
-    return validated(Deck, raw, path.parent, problems)
+        apply_setting(setting, raw)
+    return _validated(Deck, raw, path.parent, problems)
 
 
-def validated(
+def _validated(
     model: type[M], raw: dict[str, Any], folder: Path, problems: list[Problem]
 ) -> M | None:
     """Options from plain values, whose paths start at `folder`; otherwise as `load_deck`."""
@@ -63,6 +63,15 @@ def validated(
         if not all([fault.repair(raw) for fault in faults]):  # noqa: C419
             break
     return None
+
+
+def checked(model: type[M], raw: dict[str, Any]) -> M:
+    """Options from a command line, whose paths start here."""
+    problems: list[Problem] = []
+    options = _validated(model, raw, Path(), problems)
+    if problems or options is None:
+        raise InputError(*problems)
+    return options
 
 
 def dump_deck(deck: Deck) -> str:
@@ -96,7 +105,7 @@ def _closest(given: str, known: Iterable[str]) -> str | None:
     return next((lower[name] for name in get_close_matches(given.lower(), lower, 1)), None)
 
 
-def _apply(setting: str, raw: dict[str, Any]) -> None:
+def apply_setting(setting: str, raw: dict[str, Any]) -> None:
     key, equals, text = setting.partition("=")
     if not equals:
         raise refuse(f"--set {setting}", "has no value.", "Write --set maps.nside=256, say.")
@@ -161,6 +170,8 @@ class _Fault:
             raw = raw.get(name, {})
         if self._kind == "missing" and last not in raw:
             return False
+        if not isinstance(raw, dict) or (last not in raw and self._kind != "missing"):
+            return False  # The fault is in what a preset supplied.
         value = raw.pop(last, None)
         if self.meant and value is not None:
             raw.setdefault(self.meant, value)

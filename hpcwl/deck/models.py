@@ -8,6 +8,7 @@ from hpcwl.deck.catalogue import Signs
 from hpcwl.deck.suites import Suite
 from hpcwl.deck.survey import Maps, SphereMapping, Survey
 from hpcwl.deck.values import Input, Name, Several, Spread
+from hpcwl.formats.healpix import Ordering
 from hpcwl.maps.base import Mode
 from hpcwl.options import Distinct, Options
 from hpcwl.statistics.base import Statistic
@@ -43,7 +44,7 @@ class Observation(Options):
     """The data to analyse: the mean of some mocks, the survey's catalogue, or HEALPix maps."""
 
     catalogue: bool = False
-    """Flat fields: the shapes in the survey's catalogue."""
+    """The shapes in the survey's catalogue."""
     suite: str | None = None
     """Mocks: their suite, or "suite.variant". The skies named here take no part in training."""
     skies: Distinct[NonNegativeInt] | Literal["all"] | None = None
@@ -53,23 +54,33 @@ class Observation(Options):
     draws: Distinct[NonNegativeInt] | Literal["all"] = (0,)
     """Mocks: draw numbers from 0, or "all"."""
     shear: Several[Input] | None = None
-    """Maps: for each bin, a HEALPix FITS file whose first two columns are the shear."""
+    """Maps: for each bin, a HEALPix file whose first two columns are the shear."""
     signs: Signs | None = None
-    """For shear: (Q, U) is (e1, e2) for healpix, (-e1, e2) for des and (-e1, -e2) for hsc."""
+    """Required with shear, as for a catalogue."""
     convergence: Several[Input] | None = None
     """Maps: for each bin, the Kaiser-Squires E map of the masked shear."""
     noise: Several[Input] | None = None
     """An independent noise map for each bin, of the same kind as the data."""
     variance: Several[Input] | None = None
     """In place of noise for shear: each bin's variance per pixel and component."""
+    ordering: Ordering | None = None
+    """Of maps that do not state theirs, such as .npy arrays."""
+    check_signs: bool = True
+    """For shear: refuse signs under which negating e2 would clearly raise E above B."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         allowed = {
             "catalogue": {"catalogue"},
             "suite": {"suite", "skies", "placements", "draws"},
-            "shear": {"shear", "signs", "noise" if self.noise else "variance"},
-            "convergence": {"convergence", "noise"},
+            "shear": {
+                "shear",
+                "signs",
+                "check_signs",
+                "ordering",
+                "noise" if self.noise else "variance",
+            },
+            "convergence": {"convergence", "noise", "ordering"},
         }
         fields = type(self).model_fields
         given = {key for key, value in self if value != fields[key].default}

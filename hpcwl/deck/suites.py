@@ -1,28 +1,56 @@
 """Deck options for suites of skies."""
 
 import re
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
-from hpcwl.deck.catalogue import Signs
-from hpcwl.deck.values import Input, Name, Redshift, Several, Spread
+from hpcwl.deck.catalogue import CatalogueFormat
+from hpcwl.deck.presets import SUITES, with_preset
+from hpcwl.deck.values import Input, Name, Output, Redshift, Several, Spread, located
+from hpcwl.errors import InputError
+from hpcwl.formats.healpix import Ordering
+from hpcwl.formats.text import read_table
 from hpcwl.options import Distinct, Options
 from hpcwl.skies.placements import MOST_PLACEMENTS, Scheme
 from hpcwl.theory.cosmology import Nonlinear
 
 MOST_MOCKS = 10_000_000
+_FIELDS = r"\{(sky|placement|plane|bin)(:0\dd)?\}|\{z:\.\df\}"
 
 
 def _checked_pattern(pattern: str) -> str:
-    if re.search("[{}]", re.sub(r"\{(sky|plane)(:0\dd)?\}", "", pattern)):
+    if re.search("[{}]", re.sub(_FIELDS, "", pattern)) or not pattern or pattern[0] == "/":
         raise ValueError(
-            f'"{pattern}" has an unknown field. Use {{sky}}, {{plane}} or {{sky:03d}}.'
+            f'"{pattern}" has an unknown field, or does not start at the path. '
+            "Use {sky}, {placement}, {plane} and {bin}, padded as {sky:03d}, or {z:.2f}."
         )
     return pattern
 
 
+def _listed(given: Any, info: ValidationInfo) -> Any:
+    """Redshifts may be given as a text file of one column."""
+    try:
+        return (
+            read_table(located(Path(given), info)).column(0).tolist()
+            if isinstance(given, str)
+            else given
+        )
+    except InputError as error:
+        raise ValueError(f"{error.problems[0].cause} {error.problems[0].remedy}") from error
+
+
 Pattern = Annotated[str, AfterValidator(_checked_pattern)]
+Redshifts = Annotated[Distinct[Redshift], BeforeValidator(_listed)]
 
 
 class Variant(Options):
@@ -36,8 +64,12 @@ class Variant(Options):
     """In place of the survey's n(z)."""
     nonlinear: Nonlinear | None = None
     """In place of a lognormal suite's; "mead2020_feedback" against "mead2020" shows baryons."""
+    path: Input | None = None
+    """In place of the suite's, for a matching set of files."""
     pattern: Pattern | None = None
-    """In place of the suite's, for a matching set of planes."""
+    """Likewise."""
+    baryons: bool | None = None
+    """In place of a CosmoGrid suite's."""
 
 
 class SuiteBase(Options):
@@ -48,7 +80,7 @@ class SuiteBase(Options):
     draws: int = Field(1, ge=1, le=MOST_MOCKS)
     """Draws of noise and nuisance parameters for each placement."""
     moves: Scheme = "auto"
-    """Start from the paper's 16 shifts in RA, or use general rotations only."""
+    """On the sphere, start from the paper's 16 shifts in RA, or use general rotations only."""
     draw_nz: bool = True
     """Draw each mock's n(z) from the survey's realisations, if it has any."""
     parameters: dict[str, Spread] = Field(default_factory=dict)
@@ -74,61 +106,124 @@ class Lognormal(SuiteBase):
     """Give all skies the same random numbers, so that an emulator sees little noise."""
 
 
-class GowerStreet(SuiteBase):
-    """Gower Street N-body runs on disk."""
+class ShellSuite(SuiteBase):
+    """Density shells on disk, for the sphere."""
+
+    path: Input
+    """The folder of the simulations."""
+    cache: Output | None = None
+    """A folder in which to keep each sky's shells at the deck's resolution, for later runs."""
+
+
+class GowerStreet(ShellSuite):
+    """Gower Street N-body runs, as simNNNNN folders or simNNNNN.tar.gz."""
 
     kind: Literal["gower_street"]
-    path: Input
-    """The folder that holds the unpacked simNNNNN folders."""
     table: Input
     """The table of runs, as CSV."""
     runs: Distinct[PositiveInt] | None = None
     """Serial numbers; by default all in the table."""
 
 
-class Convergence(SuiteBase):
-    """One sky, given as noise-free full-sky convergence. Its fixed parameters state the truth."""
+class CosmoGrid(ShellSuite):
+    """CosmoGridV1 shells. A sky's number is 1000 times its cosmology's, plus its run's."""
 
-    kind: Literal["convergence"]
-    maps: Several[Input]
-    """A HEALPix FITS map for each bin, at the deck's resolution or finer."""
-    scale: float = 1.0
-    """A factor on the maps."""
+    kind: Literal["cosmogrid"]
+    pattern: Pattern = "compressed_shells.npz"
+    """The name of the files, such as "shells_nside=512.npz" or "baryonified_shells.npz"."""
+    baryons: bool = False
+    """Add the baryonic differences that a version 1.1 file holds."""
+    runs: Distinct[NonNegativeInt] | None = None
+    """Sky numbers; by default all that are found."""
 
 
-class Planes(SuiteBase):
-    """Ray-traced source planes for flat fields, one FITS file for each sky and redshift."""
+class Files(SuiteBase):
+    """Skies in files whose names follow a pattern. Their cosmology must be stated."""
 
+    preset: (
+        Literal["takahashi", "kappatng", "columbia", "slics", "slics_catalogue", "shirasaki"] | None
+    ) = None
+    """A public suite, which supplies the kind and whatever else is left out here."""
     path: Input
     """The folder of the files."""
     pattern: Pattern
-    """Their names, such as "r{sky:03d}_z{plane}.fits". Planes count from 1."""
-    redshifts: Distinct[Redshift]
-    """The redshift of each plane."""
+    """Their names, with {sky}, {placement}, {plane} or {bin} (both from 1), or {z:.2f}."""
     skies: int = Field(1, ge=1, le=MOST_MOCKS)
     """The number of skies, unless a table lists them."""
-    first_sky: NonNegativeInt = 0
-    """The number of the first."""
+    first_number: NonNegativeInt = 0
+    """The number of the first sky, and of the first placement in names of files."""
     table: Input | None = None
     """A text table with the columns sky and any cosmological parameters."""
+    ordering: Ordering | None = None
+    """Of HEALPix files that do not state theirs."""
+
+
+class Shells(Files, ShellSuite):
+    """Anyone's density shells, one HEALPix file for each sky and {plane}."""
+
+    kind: Literal["shells"]
+    redshifts: Redshifts
+    """The far edge of each shell, or a text file of them. The first shell starts at z = 0."""
+    values: Literal["overdensity", "counts"] = "overdensity"
+    """What the maps hold."""
+
+
+class Planes(Files):
+    """Noise-free convergence, in a file for each source plane or for each of the survey's bins."""
+
+    redshifts: Redshifts | None = None
+    """Of planes 1, 2, ..., or a text file of them. Without this, each {bin} has its own map."""
+    planes: Distinct[PositiveInt] | None = None
+    """The planes to use; by default all."""
+    scale: float = 1.0
+    """A factor on the maps."""
+
+    @field_validator("planes")
+    @classmethod
+    def _listed_planes(cls, planes: tuple[int, ...], info: ValidationInfo) -> tuple[int, ...]:
+        if "redshifts" in info.data and max(planes) > len(info.data["redshifts"] or ()):
+            raise ValueError(
+                f"plane {max(planes)} has no redshift. List all up to it in redshifts."
+            )
+        return planes
 
 
 class SpherePlanes(Planes):
-    """Full-sky source planes: HEALPix maps of kappa and shear. Placements are rotations."""
+    """Full-sky maps. Flat fields need the shear too, as the second and third columns."""
 
-    kind: Literal["sphere_planes"]
-    signs: Signs
-    """The signs of the shear, as for a catalogue. They are checked against kappa."""
+    kind: Literal["sphere_maps"]
 
 
 class FlatPlanes(Planes):
-    """Square convergence maps, repeated to fill the fields. Placements are offsets."""
+    """Square maps, repeated to fill flat fields. Placements are random offsets."""
 
-    kind: Literal["flat_planes"]
+    kind: Literal["flat_maps"]
     side_deg: float | None = Field(None, gt=0, le=50)
-    """The side of a map, unless its header gives it as ANGLE."""
+    """The side of a map, unless its header gives its scale."""
+    format: Literal["kappatng", "slics", "slics_catalogue"] | None = None
+    """For files that are not FITS images, .npy arrays or FILE.hdf5:DATASET."""
+
+
+class Catalogues(Files):
+    """Mock catalogues of the survey's flat fields, noise included. A pattern may hold * and **."""
+
+    kind: Literal["catalogues"]
+    placements: int = Field(1, ge=1, le=MOST_PLACEMENTS)
+    draws: int = Field(1, ge=1, le=1)
+    catalogue: CatalogueFormat = CatalogueFormat()
+
+
+def _from_preset(given: Any) -> Any:
+    merged = with_preset(given, SUITES)
+    # A cosmology of the user's own replaces the preset's as a whole.
+    if merged is not given and ("table" in given or "Omega_m" in str(given.get("parameters"))):
+        return merged | {"parameters": given.get("parameters", {})}
+    unknown_preset = isinstance(merged, dict) and "preset" in merged and "kind" not in merged
+    return merged | {"kind": "sphere_maps", "pattern": "*"} if unknown_preset else merged
 
 
 Suite = Annotated[
-    Lognormal | GowerStreet | Convergence | SpherePlanes | FlatPlanes, Field(discriminator="kind")
+    Lognormal | GowerStreet | CosmoGrid | Shells | SpherePlanes | FlatPlanes | Catalogues,
+    Field(discriminator="kind"),
+    BeforeValidator(_from_preset),
 ]

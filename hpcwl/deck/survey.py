@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from hpcwl.deck.catalogue import Catalogue
 from hpcwl.deck.values import Input, Redshift, Several
+from hpcwl.formats.healpix import Ordering
 from hpcwl.options import Options
 
 Declination = Annotated[float, Field(ge=-90, le=90)]
@@ -87,7 +88,7 @@ class Survey(Options):
     preset: Literal["des_like", "hsc_like"] | None = None
     """An embedded survey, which supplies whatever the deck leaves out."""
     mask: Input | None = None
-    """Footprint: a HEALPix FITS map of the observed fraction, at any resolution."""
+    """Footprint: a HEALPix map of the observed fraction, at any resolution."""
     polygon: Input | None = None
     """Footprint: a text table of RA and Dec in degrees, joined by great circles."""
     boxes_deg: tuple[tuple[float, float, Declination, Declination], ...] | None = None
@@ -105,13 +106,15 @@ class Survey(Options):
     nz_realisations: Several[Input] | None = None
     """Each mock draws its n(z) from these: hyperrank FITS files, or text tables of all bins."""
     catalogue: Catalogue | None = None
-    """Noise: rotated galaxies. On flat fields they are the footprint too."""
+    """Noise: rotated galaxies. They are also the footprint, unless the sphere is given another."""
     noise_variance: Several[Input] | None = None
     """Noise: for each bin, a HEALPix map of the variance of one shear component."""
     density_arcmin2: Several[PositiveFloat] | None = None
     """Noise: effective galaxies per square arcminute in each bin."""
     sigma_e: Several[Annotated[float, Field(ge=0, le=0.6)]] | None = None
     """Shape noise per component in each bin; 0 makes noise-free mocks."""
+    ordering: Ordering | None = None
+    """Of HEALPix files here that do not state theirs, such as .npy arrays."""
     psf_spectrum: Input | None = None
     """Flat fields: a text table of l and C_l of PSF residuals in the convergence of all bins."""
 

@@ -22,17 +22,26 @@ from hpcwl.options import Options
 T = TypeVar("T")
 
 
-def _located(path: Path, info: ValidationInfo) -> Path:
+def _expanded(path: Path, info: ValidationInfo) -> Path:
     expanded = Path(os.path.expandvars(path)).expanduser()
-    located = ((info.context or {}).get("folder", Path()) / expanded).resolve()
-    if not located.exists():
-        remedy = "Set that variable." if "$" in str(expanded) else "Paths start at the deck."
-        raise ValueError(f'"{path}" was not found at {located}. {remedy}')
-    return located
+    place = ((info.context or {}).get("folder", Path()) / expanded).resolve()
+    if "$" in str(expanded) and not place.exists():
+        raise ValueError(f'"{path}" names a variable that is not set. Set that variable.')
+    return place
 
 
-Input = Annotated[Path, AfterValidator(_located)]
+def located(path: Path, info: ValidationInfo) -> Path:
+    if not (place := _expanded(path, info)).exists():
+        raise ValueError(
+            f'"{path}" was not found at {place}. Check the path; those in a deck start at the deck.'
+        )
+    return place
+
+
+Input = Annotated[Path, AfterValidator(located)]
 """An existing file or folder."""
+
+Output = Annotated[Path, AfterValidator(_expanded)]
 
 Several = Annotated[
     tuple[T, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])

@@ -1,20 +1,54 @@
-"""Outputs that appear whole or not at all, and the check of their format version."""
+"""Inputs whose damage names the file, and outputs that appear whole or not at all."""
 
 import json
 import os
+import struct
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from lzma import LZMAError
 from pathlib import Path
 from typing import Any
 
 from hpcwl.errors import refuse
+
+# More values than any real map or column has: nside 8192 has 8e8 pixels, and LSST 4e9 galaxies.
+MOST_VALUES = 10**10
+_DAMAGE: tuple[type[BaseException], ...] = (
+    *(OSError, EOFError, ValueError, KeyError, struct.error),
+    *(zlib.error, LZMAError, tarfile.TarError, zipfile.BadZipFile),
+)
+
+
+@contextmanager
+def reading(path: object, what: str, *also: type[BaseException]) -> Iterator[None]:
+    """Turn a library's complaint about a file into an input error that names it."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise refuse(path, "is missing.", "Check the path, or copy it again.") from error
+    except _DAMAGE + also as error:
+        cause = f"is not a whole {what} ({str(error).strip('.')})."
+        raise refuse(path, cause, "Check that it is the right file, or copy it again.") from error
+
+
+def require_size(path: object, values: float, most: float = MOST_VALUES) -> None:
+    if not 0 <= values <= most:
+        raise refuse(path, f"claims to hold {values:.3g} values.", "Its header is damaged.")
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and before any of compression."""
+    return Path(path.name.lower().removesuffix(".gz").removesuffix(".xz")).suffix
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    scratch = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
     try:
         yield scratch
         scratch.replace(path)

@@ -1,6 +1,7 @@
 """Tables of numbers in text, as editors and spreadsheets save them."""
 
 import csv
+import gzip
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from hpcwl.arrays import Floats
 from hpcwl.errors import refuse
+from hpcwl.formats.files import reading
 
 MOST_BYTES = 64 << 20
 
@@ -19,7 +21,7 @@ class TextTable:
     path: Path
     names: list[str]  # In lower case; empty if no line above has one name for each column.
     rows: list[tuple[int, list[str]]]  # Line number and cells.
-    decimal_comma: bool
+    separator: str
 
     @property
     def width(self) -> int:
@@ -36,7 +38,7 @@ class TextTable:
         values = []
         for line, cells in self.rows:
             cell = cells[position] if position < len(cells) else ""
-            value = _number(cell, self.decimal_comma)
+            value = _number(cell, self.separator != ",")
             if value is None or not np.isfinite(value):
                 raise refuse(
                     self.path,
@@ -47,24 +49,35 @@ class TextTable:
         return np.array(values)
 
 
-def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
-    """A UTF-8 file, with or without a byte-order mark."""
-    try:
-        if path.stat().st_size > most_bytes:
+def read_text(path: Path, most_bytes: int = MOST_BYTES, part: tuple[int, int] | None = None) -> str:
+    """UTF-8 text, gzipped or not, with plain line ends.
+
+    With `part`, only the lines that start after its first byte and up to its last.
+    """
+    start, stop = part or (0, most_bytes + 1)
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path, "UTF-8 text file"), opener(path, "rb") as file:
+        file.seek(start)
+        if start:
+            file.readline(most_bytes)
+        data = file.read(max(stop - file.tell(), 0))
+        if file.tell() <= stop:
+            data += file.readline(most_bytes)
+        if len(data) > most_bytes:
             raise refuse(path, f"is larger than {most_bytes >> 20} MB.", "Is it the right file?")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise refuse(path, f"is not UTF-8 text ({error}).", "Save it as UTF-8.") from error
-    except OSError as error:
-        raise refuse(path, f"cannot be read ({error.strerror}).", "Check the path.") from error
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_table(path: Path) -> TextTable:
-    """Read cells separated by semicolons, tabs, commas or spaces.
+    return parse_table(path, read_text(path))
+
+
+def parse_table(path: Path, text: str) -> TextTable:
+    """Read cells separated by semicolons, tabs, bars, commas or spaces.
 
     Blank rows and # comments are skipped, and so are titles above the first row of numbers.
     """
-    lines = [(n, line) for n, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     data = [line for _, line in lines if not line.lstrip().startswith("#")]
     middle = data[len(data) // 2].split("#")[0].strip(" ") if data else ""
     separator = next((mark for mark in ";\t|," if mark in middle), " ")
@@ -73,7 +86,7 @@ def read_table(path: Path) -> TextTable:
     rows: list[tuple[int, list[str]]] = []
     for number, line in lines:
         comment = line.lstrip().startswith("#")
-        cells = _cells(line.lstrip("# ").split("#")[0], separator)
+        cells = _cells(line.lstrip("# ").split("#")[0].rstrip(), separator)
         if not any(cells) or (comment and rows):
             continue
         if not comment and (rows or _is_data(cells, decimal_comma)):
@@ -82,11 +95,9 @@ def read_table(path: Path) -> TextTable:
             above.append([cell.lower() for cell in cells])
     if not rows:
         raise refuse(path, "has no rows of numbers.", "Give one row a line, with one separator.")
-    while not any(cells[0] for _, cells in rows):  # A spreadsheet's empty first column.
-        rows, above = [(n, cells[1:]) for n, cells in rows], [cells[1:] for cells in above]
     width = min(len(cells) for _, cells in rows)
     names = next((cells for cells in reversed(above) if len(cells) >= width), [])
-    return TextTable(path, names, rows, decimal_comma)
+    return TextTable(path, names, rows, separator)
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hpcwl.arrays import Floats, Ints
+from hpcwl.arrays import Flags, Floats, Ints
 
 LARGEST_RADIUS_DEG = 25
 MOST_PIXELS = 8192**2
@@ -68,6 +68,11 @@ class Grid:
     @property
     def pixel_radians(self) -> float:
         return np.radians(self.pixel_arcmin / 60)
+
+    def holds(self, points: Floats) -> Flags:
+        along, east, north = self.frame @ points.T
+        half_y, half_x = np.array(self.shape) * self.pixel_radians / 2
+        return (abs(east) < half_x * along) & (abs(north) < half_y * along)
 
     def pixels(self, points: Floats) -> Ints:
         """The flattened index of the pixel that holds each unit vector."""

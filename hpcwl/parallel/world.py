@@ -4,14 +4,15 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
 
 from mpi4py import MPI
 
 from hpcwl.errors import InputError, refuse
 
 T = TypeVar("T")
+_MOST_HELPERS = 16
 _LAUNCHER_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 
 
@@ -40,17 +41,44 @@ class Team:
 
     def from_root(self, make: Callable[[], T]) -> T:
         """What the root makes, on every rank. Bad input ends them all with status 2."""
+        return self.led(lambda _: make())
+
+    def led(self, make: Callable[[Any], T]) -> T:
+        """As `from_root`, but `make` is given a `map` whose calls the other ranks help with."""
         made = None
         if self.is_root:
             try:
-                made = (make(),)
+                made = (make(self._map),)
             except InputError as error:
                 print(error.report(), file=sys.stderr, flush=True)
-        self.wait()
+        while self._round(None):
+            pass
         shared = self.comm.bcast(made) if self.size > 1 else made
         if shared is None:
             raise SystemExit(2)
         return (made or shared)[0]
+
+    def _map(self, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        """Results reach the root in order, a round at a time, so its memory stays bounded."""
+        helpers = min(self.size, _MOST_HELPERS)
+        for start in range(0, len(items), helpers):
+            for result in self._round((work, items[start : start + helpers])):
+                if isinstance(result, InputError):
+                    raise result
+                yield result
+
+    def _round(self, job: tuple[Callable[[Any], Any], Sequence[Any]] | None) -> list:
+        """Each rank does one item of the root's job. An empty list means that there was none."""
+        self.wait()
+        if (job := self.comm.bcast(job)) is None:
+            return []
+        work, items = job
+        try:
+            result = work(items[self.rank]) if self.rank < len(items) else None
+        except InputError as error:
+            result = error
+        others = self.comm.gather(None if self.is_root else result) or []
+        return [result, *others[1 : len(items)]]
 
     def first(self, size: int) -> "Team | None":
         """The team of the first `size` ranks; None on the others."""

@@ -14,6 +14,7 @@ from hpcwl.formats.files import replacing, write_text
 from hpcwl.parallel import store
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline import STAGES
+from hpcwl.pipeline.catalogue import Mapper
 from hpcwl.pipeline.describe import describe
 from hpcwl.pipeline.mocks import make_mocks
 from hpcwl.pipeline.plan import Plan, make_plan
@@ -23,7 +24,7 @@ from hpcwl.pipeline.suites import Mocks
 
 def check(deck: Path, settings: Sequence[str], world: Team) -> int:
     """Print the plan of a sound deck."""
-    world.say(world.from_root(lambda: describe(make_plan(deck, settings))))
+    world.say(world.led(lambda mapper: describe(make_plan(deck, settings, mapper))))
     world.say(f"{deck} has no problems.")
     return 0
 
@@ -32,7 +33,7 @@ def run(deck: Path, settings: Sequence[str], folder: Path, until: str, world: Te
     """Run up to and including the stage `until`. Returns the exit status."""
     world.check_launcher()
     stages = STAGES[: STAGES.index(until) + 1]
-    plan, finished = world.from_root(lambda: _start(deck, settings, folder))
+    plan, finished = world.led(lambda mapper: _start(deck, settings, folder, mapper))
     make_mocks(plan, folder / "mocks.h5", finished, world)
     if "observe" not in stages or plan.observation is None:
         return 0
@@ -45,8 +46,8 @@ def run(deck: Path, settings: Sequence[str], folder: Path, until: str, world: Te
     return world.from_root(lambda: _conclude(plan, folder, stages)) if "validate" in stages else 0
 
 
-def _start(deck: Path, settings: Sequence[str], folder: Path) -> tuple[Plan, Flags]:
-    plan = make_plan(deck, settings)
+def _start(deck: Path, settings: Sequence[str], folder: Path, mapper: Mapper) -> tuple[Plan, Flags]:
+    plan = make_plan(deck, settings, mapper)
     if (folder / "deck.toml").resolve() == deck.resolve() and not (folder / "mocks.h5").exists():
         raise refuse(deck, "would be overwritten by the run's own copy.", "Use another -o folder.")
     try:

@@ -9,10 +9,12 @@ import numpy as np
 from hpcwl.arrays import Floats
 from hpcwl.deck.catalogue import Catalogue
 from hpcwl.deck.survey import FlatMapping, Survey
-from hpcwl.errors import InputError, Problem, explained, refuse
+from hpcwl.errors import InputError, Problem, refuse, unsuitable
 from hpcwl.formats.spectrum import read_spectrum
 from hpcwl.maps.flat import FlatLayout
-from hpcwl.pipeline.survey import BuiltSurvey, read_catalogue, redshifts
+from hpcwl.pipeline import catalogue
+from hpcwl.pipeline.catalogue import Mapper
+from hpcwl.pipeline.survey import BuiltSurvey, redshifts
 from hpcwl.streams import stream
 from hpcwl.survey.fields import Field, PlacedGalaxies, flat_layout, made_up, make_field, placed
 from hpcwl.survey.footprint import box_width_deg
@@ -28,7 +30,7 @@ class FlatSurvey(BuiltSurvey):
     psf_spectrum: tuple[Floats, Floats] | None
 
 
-def build_flat_survey(survey: Survey, maps: FlatMapping, seed: int) -> FlatSurvey:
+def build_flat_survey(survey: Survey, maps: FlatMapping, seed: int, mapper: Mapper) -> FlatSurvey:
     unusable = ["mask", "polygon", "noise_variance", *(["boxes_deg"] if survey.catalogue else [])]
     remedy = "Give a catalogue alone, or boxes_deg with densities."
     if given := [key for key in unusable if getattr(survey, key)]:
@@ -38,7 +40,7 @@ def build_flat_survey(survey: Survey, maps: FlatMapping, seed: int) -> FlatSurve
     sources, realisations = redshifts(survey)
     psf_spectrum = read_spectrum(survey.psf_spectrum) if survey.psf_spectrum else None
     if survey.catalogue:
-        fields = catalogue_fields(survey.catalogue, maps, len(sources))
+        fields = catalogue_fields(survey.catalogue, maps, len(sources), mapper)
     else:
         fields = _fields("survey.boxes_deg", _made_up(survey, maps, seed), maps, [0] * len(sources))
     points = np.concatenate([field.grid.points()[field.mask.ravel()] for field in fields])
@@ -52,19 +54,20 @@ def build_flat_survey(survey: Survey, maps: FlatMapping, seed: int) -> FlatSurve
     )
 
 
-def catalogue_fields(catalogue: Catalogue, maps: FlatMapping, bins: int | None) -> list[Field]:
-    galaxies, extra_m = read_catalogue(catalogue, bins)
+def catalogue_fields(
+    options: Catalogue, maps: FlatMapping, bins: int | None, mapper: Mapper
+) -> list[Field]:
+    galaxies = catalogue.whole(options.path, options, mapper)
+    extra_m = catalogue.extra_m(options, options.bins or int(galaxies.shapes.bin.max()) + 1, bins)
     on_grids = placed(galaxies, maps.pixel_arcmin, maps.smooth_arcmin)
-    return _fields(str(catalogue.path[0]), on_grids, maps, extra_m)
+    return _fields(str(options.path[0]), on_grids, maps, extra_m)
 
 
 def _fields(
     where: str, on_grids: Iterable[PlacedGalaxies], maps: FlatMapping, extra_m: Sequence[float]
 ) -> list[Field]:
-    try:
+    with unsuitable(where):
         return [make_field(galaxies, maps.smooth_arcmin, extra_m) for galaxies in on_grids]
-    except ValueError as error:
-        raise InputError(explained(where, error)) from error
 
 
 def _made_up(survey: Survey, maps: FlatMapping, seed: int) -> Iterable[PlacedGalaxies]:

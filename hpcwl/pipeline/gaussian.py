@@ -102,9 +102,15 @@ def _pair(where: str, name: str, suites: Mapping[str, SuitePlan]) -> Pair:
     if name not in variants:
         remedy = suggestion(name, variants) if variants else "Add [suites.NAME.variants.NAME]."
         raise refuse(where, f'"{name}" is no variant.', remedy)
-    variant = suites[name]
-    rows = np.arange(len(variant.index))  # A variant remakes its suite's first mocks.
-    return Pair(Mocks(variant, rows), Mocks(suites[variant.suite], rows))
+    variant, baseline = suites[name], suites[suites[name].suite]
+    own, base = (
+        suite.index[["sky", "placement", "draw"]].tolist() for suite in (variant, baseline)
+    )
+    row_of = {mock: row for row, mock in enumerate(base)}
+    if not (pairs := [(row, row_of[mock]) for row, mock in enumerate(own) if mock in row_of]):
+        raise refuse(where, f'"{name}" shares no sky with its suite.', "Give it matching files.")
+    rows, base_rows = np.transpose(pairs)
+    return Pair(Mocks(variant, rows), Mocks(baseline, base_rows))
 
 
 def _response(

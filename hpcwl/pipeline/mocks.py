@@ -55,7 +55,10 @@ def batches(plan: Plan, finished: Flags, ranks: int) -> list[Batch]:
     skies = []
     for suite in plan.suites.values():
         rows = np.flatnonzero(~finished[plan.store_rows(suite)])
-        starts = np.flatnonzero(np.diff(suite.index["sky"][rows])) + 1
+        changes = np.diff(suite.index["sky"][rows]) != 0
+        if "{placement" in getattr(suite.options, "pattern", ""):  # Each has files of its own.
+            changes |= np.diff(suite.index["placement"][rows]) != 0
+        starts = np.flatnonzero(changes) + 1
         skies += [Batch(suite, part) for part in np.split(rows, starts) if len(part)]
     layout = plan.survey.layout
     most = max(1, _BATCH_BYTES // (4 * layout.pixel_count * (3 * layout.bins + 2)))

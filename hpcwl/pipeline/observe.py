@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from hpcwl.arrays import Flags, Singles
+from hpcwl.deck.catalogue import Catalogue
 from hpcwl.deck.load import suggestion
 from hpcwl.deck.models import Observation
-from hpcwl.errors import refuse
+from hpcwl.errors import InputError, refuse
+from hpcwl.formats.healpix import Ordering
+from hpcwl.maps.base import MassMaps
 from hpcwl.maps.flat import FlatMaps
 from hpcwl.maps.harmonics import Band, analyse_scalar
 from hpcwl.maps.sphere import SphereMaps
@@ -22,6 +25,7 @@ from hpcwl.streams import stream
 from hpcwl.survey.flat import observed_shear
 from hpcwl.survey.shapes import SIGNS
 from hpcwl.survey.viewing import Viewing
+from hpcwl.validation.signs import flat_sign_problems, sphere_sign_problems
 
 
 def observed_mocks(observation: Observation, suites: Mapping[str, SuitePlan]) -> Mocks:
@@ -48,24 +52,39 @@ def observed_mocks(observation: Observation, suites: Mapping[str, SuitePlan]) ->
     return mocks
 
 
-def observed_fields(survey: FlatSurvey, vector: DataVector, seed: int) -> FlatMaps:
+def observed_catalogue(
+    survey: SphereSurvey | FlatSurvey, options: Catalogue, vector: DataVector, seed: int
+) -> MassMaps:
     """The maps of the catalogue's own shapes. Their noise map comes from rotating them."""
-    noise = None
-    if vector.needs_noise:
-        bins = range(survey.layout.bins)
+    bins, where = range(survey.layout.bins), "survey.catalogue.signs"
+    maps: MassMaps
+    if isinstance(survey, SphereSurvey):
+        assert survey.observed is not None
+        drawn = [one.draw(stream(seed, "observation", b)) for b, one in enumerate(survey.noise)]
+        maps = SphereMaps.from_shear(
+            survey.layout, survey.observed, np.stack(drawn) if vector.needs_noise else None
+        )
+        problems = sphere_sign_problems(where, survey.layout, survey.observed)
+    else:
         viewing = Viewing(placement=0, sources=survey.sources, m=[0.0] * len(bins))
         noise = [
             observed_shear(field, None, viewing, [stream(seed, "observation", n, b) for b in bins])
             for n, field in enumerate(survey.fields)
+            if vector.needs_noise
         ]
-    return FlatMaps.from_shear(survey.layout, [field.observed for field in survey.fields], noise)
+        shear = [field.observed for field in survey.fields]
+        maps = FlatMaps.from_shear(survey.layout, shear, noise or None)
+        problems = flat_sign_problems(where, survey.layout, shear, survey.fields[0].smooth_arcmin)
+    if problems and options.check_signs:
+        raise InputError(*problems)
+    return maps
 
 
 def observed_maps(
     observation: Observation, survey: SphereSurvey, vector: DataVector, seed: int
 ) -> SphereMaps:
     """Read the user's maps, and cut them to the pixels that the mocks have."""
-    layout = survey.layout
+    layout, ordering = survey.layout, observation.ordering
     keys = "shear", "convergence", "noise", "variance"
     require_per_bin(layout.bins, {f"observation.{key}": getattr(observation, key) for key in keys})
     if vector.needs_noise and not (observation.noise or observation.variance):
@@ -78,17 +97,22 @@ def observed_maps(
         if any(label.mode == "B" for label in vector.labels):
             cause = "has no B modes, which the statistics ask for."
             raise refuse("observation.convergence", cause, 'Give shear, or use modes = ["E"].')
-        noise = _convergence(observation.noise, survey, None) if observation.noise else None
-        return _convergence(observation.convergence, survey, noise)
+        noise = (
+            _convergence(observation.noise, survey, ordering, None) if observation.noise else None
+        )
+        return _convergence(observation.convergence, survey, ordering, noise)
     signs = np.array(SIGNS[str(observation.signs)], np.float32)[:, None]
     shear_noise = None
     if observation.noise:
-        shear_noise = signs * _shear(observation.noise, survey)
+        shear_noise = signs * _shear(observation.noise, survey, ordering)
     elif observation.variance:
-        shear_noise = _drawn_noise(observation.variance, survey, seed)
-    return SphereMaps.from_shear(
-        layout, signs * _shear(observation.shear or (), survey), shear_noise
-    )
+        shear_noise = _drawn_noise(observation.variance, survey, ordering, seed)
+    shear = signs * _shear(observation.shear or (), survey, ordering)
+    if observation.check_signs and (
+        problems := sphere_sign_problems("observation.signs", layout, shear)
+    ):
+        raise InputError(*problems)
+    return SphereMaps.from_shear(layout, shear, shear_noise)
 
 
 def _inside(path: Path, values: np.ndarray, observed: Flags) -> Singles:
@@ -103,19 +127,27 @@ def _inside(path: Path, values: np.ndarray, observed: Flags) -> Singles:
     return np.where(observed, values, 0).astype(np.float32)
 
 
-def _shear(paths: Sequence[Path], survey: SphereSurvey) -> Singles:
+def _shear(paths: Sequence[Path], survey: SphereSurvey, ordering: Ordering | None) -> Singles:
     layout = survey.layout
     return np.stack(
         [
-            _inside(path, read_at_nside(path, layout.nside, 2)[:, layout.pixels], noise.observed)
+            _inside(
+                path,
+                read_at_nside(path, layout.nside, ordering, 2)[:, layout.pixels],
+                noise.observed,
+            )
             for path, noise in zip(paths, survey.noise, strict=True)
         ]
     )
 
 
-def _drawn_noise(paths: Sequence[Path], survey: SphereSurvey, seed: int) -> Singles:
+def _drawn_noise(
+    paths: Sequence[Path], survey: SphereSurvey, ordering: Ordering | None, seed: int
+) -> Singles:
     drawn = [
-        variance_noise(path, survey.layout).draw(stream(seed, "observation", number, "noise map"))
+        variance_noise(path, survey.layout, ordering).draw(
+            stream(seed, "observation", number, "noise map")
+        )
         for number, path in enumerate(paths)
     ]
     rows = zip(paths, drawn, survey.noise, strict=True)
@@ -123,13 +155,13 @@ def _drawn_noise(paths: Sequence[Path], survey: SphereSurvey, seed: int) -> Sing
 
 
 def _convergence(
-    paths: Sequence[Path], survey: SphereSurvey, noise: SphereMaps | None
+    paths: Sequence[Path], survey: SphereSurvey, ordering: Ordering | None, noise: SphereMaps | None
 ) -> SphereMaps:
     layout = survey.layout
     everywhere = np.ones(len(layout.pixels), bool)
     alm = []
     for path in paths:
-        values = read_at_nside(path, layout.nside)
+        values = read_at_nside(path, layout.nside, ordering)
         inside = _inside(path, values[:, layout.pixels], everywhere)
         if layout.mask_convergence:
             alm.append(layout.from_cut(inside)[0])

@@ -14,12 +14,12 @@ from hpcwl.errors import InputError, Problem, collecting, explained, refuse
 from hpcwl.maps.base import Layout, MassMaps
 from hpcwl.maps.harmonics import check_band_limit
 from hpcwl.pipeline.analyses import AnalysisPlan, plan_analysis
+from hpcwl.pipeline.catalogue import Mapper
 from hpcwl.pipeline.flat_survey import FlatSurvey, build_flat_survey
-from hpcwl.pipeline.observe import observed_fields, observed_maps, observed_mocks
+from hpcwl.pipeline.observe import observed_catalogue, observed_maps, observed_mocks
 from hpcwl.pipeline.sky_checks import check_skies
 from hpcwl.pipeline.sphere_survey import SphereSurvey, build_sphere_survey
 from hpcwl.pipeline.suites import BASELINE, Mocks, SuitePlan, plan_suite
-from hpcwl.pipeline.survey import BuiltSurvey
 from hpcwl.statistics.base import DataVector
 
 
@@ -40,12 +40,12 @@ class Plan:
         return sum(len(self.suites[name].index) for name in earlier) + np.arange(len(suite.index))
 
 
-def make_plan(path: Path, settings: Sequence[str] = ()) -> Plan:
+def make_plan(path: Path, settings: Sequence[str] = (), mapper: Mapper = map) -> Plan:
     """Load a deck and its inputs. Raises one InputError with every problem found."""
     problems: list[Problem] = []
     deck = load_deck(path, settings, problems)
     later: list[Problem] = []
-    plan = _planned(deck, later) if deck else None
+    plan = _planned(deck, mapper, later) if deck else None
     # A key that was dropped as faulty would be reported again as missing or inconsistent.
     dropped = {problem.where.partition("[")[0] for problem in problems}
     problems += [problem for problem in dict.fromkeys(later) if problem.where not in dropped]
@@ -54,16 +54,16 @@ def make_plan(path: Path, settings: Sequence[str] = ()) -> Plan:
     return plan
 
 
-def _planned(deck: Deck, problems: list[Problem]) -> Plan | None:
+def _planned(deck: Deck, mapper: Mapper, problems: list[Problem]) -> Plan | None:
     if deck.analyses and not deck.observation:
         problems.append(Problem("observation", "is needed by the analyses.", "Add [observation]."))
     survey: SphereSurvey | FlatSurvey | None = None
     with collecting(problems):
         if isinstance(deck.maps, FlatMapping):
-            survey = build_flat_survey(deck.survey, deck.maps, deck.seed)
+            survey = build_flat_survey(deck.survey, deck.maps, deck.seed, mapper)
         else:
             deck = deck.model_copy(update={"maps": (maps := _band_limited(deck.maps, problems))})
-            survey = build_sphere_survey(deck.survey, maps)
+            survey = build_sphere_survey(deck.survey, maps, mapper)
     if survey is None:
         return None
     statistics = _suited(deck.statistics, survey.layout, problems)
@@ -101,7 +101,7 @@ def _band_limited(maps: SphereMapping, problems: list[Problem]) -> SphereMapping
 
 
 def _suites(
-    deck: Deck, survey: BuiltSurvey, problems: list[Problem]
+    deck: Deck, survey: SphereSurvey | FlatSurvey, problems: list[Problem]
 ) -> dict[str, SuitePlan] | None:
     """Each suite followed by its variants; None unless all could be planned."""
     suites = {}
@@ -126,9 +126,9 @@ def _observation(
         return observed_mocks(observation, suites)
     if isinstance(survey, SphereSurvey) and not observation.catalogue:
         return observed_maps(observation, survey, vector, deck.seed)
-    if isinstance(survey, FlatSurvey) and observation.catalogue and deck.survey.catalogue:
-        return observed_fields(survey, vector, deck.seed)
-    remedy = "Flat fields take catalogue = true with [survey.catalogue]; the sphere takes maps."
+    if observation.catalogue and deck.survey.catalogue:
+        return observed_catalogue(survey, deck.survey.catalogue, vector, deck.seed)
+    remedy = "catalogue = true needs [survey.catalogue], and HEALPix maps need the sphere."
     raise refuse("observation", "does not suit this survey.", remedy)
 
 

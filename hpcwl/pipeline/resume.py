@@ -19,7 +19,16 @@ from hpcwl.pipeline.suites import full_name
 # Raise this with any change to the code that gives other values for the same deck.
 MOCK_NUMERICS = 1
 _LIBRARIES = "numpy", "scipy", "numba", "ducc0", "pyfftw", "healpy", "camb", "glass", "h5py"
-_COUNTS = {"skies", "runs", "placements", "draws", "variants"}  # These change no mock.
+_BLOCK_BYTES, _MOST_BLOCKS = 1 << 20, 1024
+_COUNTS = {
+    "skies",
+    "runs",
+    "placements",
+    "draws",
+    "variants",
+    "cache",
+    "preset",
+}  # These change no mock.
 
 
 def open_store(path: Path, plan: Plan) -> Flags:
@@ -65,7 +74,7 @@ def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:
     """By deck key, what all mocks depend on (scope "") and what each suite's do."""
     shared = plan.deck.model_dump(
         include={"seed", "maps", "survey", "statistics"},
-        exclude={"survey": {"preset": True, "catalogue": {"preset"}}},
+        exclude={"survey": {"preset": True, "catalogue": {"preset", "check_signs"}}},
         exclude_none=True,
     )
     scopes = {"": {"hpcwl numerics": str(MOCK_NUMERICS)} | dict(_flattened("", shared))}
@@ -89,8 +98,13 @@ def _contents(path: Path) -> str:
     """A file counts by its contents, wherever it is; a folder of simulations by its place."""
     if path.is_dir():
         return str(path)
+    size, total = path.stat().st_size, hashlib.sha256()
     with path.open("rb") as file:
-        return f"file with SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+        # A catalogue of many GB is sampled throughout, since each run would wait to read it all.
+        for start in range(0, size, max(_BLOCK_BYTES, size // _MOST_BLOCKS)):
+            file.seek(start)
+            total.update(file.read(_BLOCK_BYTES))
+    return f"file of {size} bytes with digest {total.hexdigest()[:16]}"
 
 
 def _refuse_changes(

@@ -1,56 +1,102 @@
-"""Refuse a suite whose files are missing, or whose light cones are too short, before any work."""
+"""Open every file of a suite before any work, and list all that is missing or unfit."""
+
+from pathlib import Path
 
 import numpy as np
 
-from hpcwl.deck.suites import Convergence, GowerStreet, Lognormal, Planes
+from hpcwl.deck.suites import Catalogues, FlatPlanes, Lognormal, Planes, ShellSuite
 from hpcwl.errors import InputError, Problem, collecting, refuse
-from hpcwl.formats.gower_street import open_run
+from hpcwl.formats.healpix import open_sky
 from hpcwl.maps.flat import FlatLayout
-from hpcwl.pipeline.flat_mocks import plane_files, source_planes
+from hpcwl.pipeline import flat_mocks, sky_files
+from hpcwl.pipeline.catalogue import pieces
+from hpcwl.pipeline.flat_survey import FlatSurvey
 from hpcwl.pipeline.sphere_mocks import whole_sky
+from hpcwl.pipeline.sphere_survey import SphereSurvey
 from hpcwl.pipeline.suites import SuitePlan
-from hpcwl.pipeline.survey import BuiltSurvey, require_per_bin
 
-# Sources behind the last shell miss the lensing in between.
-_MOST_SOURCES_BEYOND = 0.05
-_MOST_PROBLEMS = 10
+_MOST_PROBLEMS = 20
+# An archive has no index, so it can be checked only by unpacking all of it.
+_MOST_ARCHIVE_BYTES = 2 << 30
 
 
-def check_skies(suite: SuitePlan, survey: BuiltSurvey) -> None:
-    options, where, skies = suite.options, f"suites.{suite.name}", np.unique(suite.index["sky"])
+def check_skies(suite: SuitePlan, survey: SphereSurvey | FlatSurvey) -> None:
+    """Headers and sizes of all files are checked, and the contents of the first sky's maps."""
+    options, where = suite.options, f"suites.{suite.name}"
     problems: list[Problem] = []
-    match options:
-        case Lognormal():
-            _check_reach(f"{where}.z_max", options.z_max, suite, "Raise it.")
-        case GowerStreet():
-            for sky in skies:
-                with collecting(problems):
-                    reach = open_run(options.path, sky).z_edges[-1]
-                    _check_reach(f"{where} run {sky}", reach, suite, "Leave it out of runs.")
-        case Convergence():
-            require_per_bin(survey.layout.bins, {f"{where}.maps": options.maps})
-            for path in options.maps:
-                with collecting(problems):
-                    whole_sky(path, survey.footprint[0])
-        case Planes():
-            _check_reach(f"{where}.redshifts", max(options.redshifts), suite, "Add planes.")
-            files = [path for sky in skies for path in plane_files(options, sky)]
-            if len(set(files)) < len(files):
-                cause = "gives several skies or planes the same file."
-                raise refuse(f"{where}.pattern", cause, "Use both {sky} and {plane}.")
-            remedy = f"Check {where}.pattern."
-            problems += [Problem(str(f), "is missing.", remedy) for f in files if not f.exists()]
-            if not problems and isinstance(survey.layout, FlatLayout):
-                source_planes(suite, 0, 0, survey.layout.grids[0])  # Its resolution and signs.
+    if isinstance(options, Lognormal):
+        sky_files.require_reach(f"{where}.z_max", options.z_max, suite, "Raise it.")
+    elif isinstance(options, ShellSuite):
+        _check_shells(suite, survey.footprint[0], problems)
+    elif isinstance(options, Catalogues):
+        files = []
+        for row in _distinct_rows(suite):
+            with collecting(problems):
+                files += sky_files.catalogue_files(suite, row)
+        for path in _each_once(files, suite):
+            with collecting(problems):
+                pieces(path, options.catalogue)
+    else:
+        _check_planes(suite, survey, problems)
     if len(problems) > _MOST_PROBLEMS:
-        more = f"has {len(problems) - _MOST_PROBLEMS} more such problems."
+        more = f"has {len(problems) - _MOST_PROBLEMS} more problems like these."
         problems[_MOST_PROBLEMS:] = [Problem(where, more, "Check its path and its skies.")]
     if problems:
         raise InputError(*problems)
 
 
-def _check_reach(where: str, z_max: float, suite: SuitePlan, remedy: str) -> None:
-    beyond = max(sources.share[sources.z > z_max].sum() for sources in suite.sources)
-    if beyond > _MOST_SOURCES_BEYOND:
-        cause = f"the sky ends at z = {z_max:.3g}, in front of {beyond:.0%} of a bin's sources."
-        raise refuse(where, cause, remedy)
+def _distinct_rows(suite: SuitePlan) -> list[int]:
+    """One mock for each set of files."""
+    own_files = "{placement" in getattr(suite.options, "pattern", "") or isinstance(
+        suite.options, Catalogues
+    )
+    return np.flatnonzero(
+        (suite.index["draw"] == 0) & (own_files | (suite.index["placement"] == 0))
+    ).tolist()
+
+
+def _each_once(files: list[Path], suite: SuitePlan) -> list[Path]:
+    if len(set(files)) < len(files):
+        cause = "gives several skies, planes, bins or placements the same file."
+        raise refuse(f"suites.{suite.name}.pattern", cause, "Add the field that tells them apart.")
+    return files
+
+
+def _check_shells(suite: SuitePlan, nside: int, problems: list[Problem]) -> None:
+    files, unpacked = [], 0
+    for row in _distinct_rows(suite):
+        with collecting(problems):
+            own = sky_files.shell_files(suite, row)
+            files += own
+            if archive := own[0].name.endswith(".tar.gz"):
+                unpacked += own[0].stat().st_size
+            if not archive or unpacked <= _MOST_ARCHIVE_BYTES:
+                sky_files.visit_shells(suite, row, nside, lambda shell: None)
+    _each_once(files, suite)
+
+
+def _check_planes(
+    suite: SuitePlan, survey: SphereSurvey | FlatSurvey, problems: list[Problem]
+) -> None:
+    options, layout = suite.options, survey.layout
+    assert isinstance(options, Planes)
+    z, first_files = sky_files.plane_files(suite, 0)
+    if z is not None:
+        sky_files.require_reach(f"suites.{suite.name}.redshifts", z[-1], suite, "Add planes.")
+    files = [path for row in _distinct_rows(suite) for path in sky_files.plane_files(suite, row)[1]]
+    for path in _each_once(files, suite):
+        with collecting(problems):
+            if isinstance(options, FlatPlanes):
+                flat_mocks.flat_plane(
+                    path, options.side_deg, options.format, layout.pixel_arcmin, read=False
+                )
+                continue
+            with open_sky(path, options.ordering) as sky:
+                if isinstance(layout, FlatLayout):
+                    flat_mocks.require_fine(sky, layout.pixel_arcmin)
+                else:
+                    sky_files.require_nside(path, sky.nside, layout.nside)
+    if not problems and isinstance(layout, FlatLayout):
+        flat_mocks.source_planes(suite, 0, 0, layout.grids[0])
+    elif not problems:
+        whole_sky(first_files[0], survey.footprint[0], options.ordering)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcwl.arrays import Floats, Singles
-from hpcwl.deck.suites import Convergence, GowerStreet
+from hpcwl.arrays import Alm, Floats, Singles
+from hpcwl.deck.suites import Lognormal, ShellSuite, SpherePlanes
 from hpcwl.errors import refuse
-from hpcwl.formats.gower_street import open_run
-from hpcwl.formats.healpix import read_maps
+from hpcwl.formats.healpix import Ordering, open_sky
 from hpcwl.maps.harmonics import Band, analyse_scalar
-from hpcwl.maps.healpix import nside_of, regrade
+from hpcwl.maps.healpix import regrade
 from hpcwl.maps.sphere import SphereLayout, SphereMaps
+from hpcwl.pipeline.sky_files import plane_files, reduced_shells, require_nside
 from hpcwl.pipeline.sphere_survey import SphereSurvey
 from hpcwl.pipeline.suites import SuitePlan
 from hpcwl.skies.lognormal import lognormal_sky
@@ -57,25 +57,27 @@ def _viewer(layout: SphereLayout, lmax: int, placements: tuple[Placement, ...]) 
 
 def _sky(survey: SphereSurvey, suite: SuitePlan, row: int) -> Sky:
     options, nside, lmax = suite.options, survey.layout.nside, survey.sky_lmax
-    band = Band.whole(nside)
-    if isinstance(options, GowerStreet):
-        cone = open_run(options.path, int(suite.index["sky"][row]))
-        return ShellSky(
-            background(suite.cosmology(row)),
-            cone.z_edges,
-            lambda shell: analyse_scalar(cone.overdensity(shell, nside), lmax, band),
-        )
-    if isinstance(options, Convergence):
-        alm = [analyse_scalar(whole_sky(path, nside), lmax, band) for path in options.maps]
-        return ConvergenceSky(np.stack(alm) * np.float32(options.scale))
-    return lognormal_sky(suite.shell_theory(row, lmax), nside, *suite.sky_key(row))
+    if isinstance(options, Lognormal):
+        return lognormal_sky(suite.shell_theory(row, lmax), nside, *suite.sky_key(row))
+    space = background(suite.cosmology(row))
+    if isinstance(options, ShellSuite):
+        z_edges, alm = reduced_shells(suite, row, nside, lmax)
+        return ShellSky(space, z_edges, lambda shell: alm[shell])
+    assert isinstance(options, SpherePlanes)
+    z, files = plane_files(suite, row)
+
+    def convergence(index: int) -> Alm:
+        values = whole_sky(files[index], nside, options.ordering)
+        return analyse_scalar(values, lmax, Band.whole(nside)) * np.float32(options.scale)
+
+    return ConvergenceSky(space, z, convergence)
 
 
-def whole_sky(path: Path, nside: int) -> Floats:
+def whole_sky(path: Path, nside: int, ordering: Ordering | None) -> Floats:
     """A map without holes, averaged down to `nside`."""
-    values = read_maps(path)[0]
+    with open_sky(path, ordering) as sky:
+        require_nside(path, sky.nside, nside)
+        values = sky.read(0)
     if missing := np.isnan(values).sum():
         raise refuse(path, f"has {missing} UNSEEN or NaN pixels.", "Give a full-sky map.")
-    if (given := nside_of(len(values))) < nside:
-        raise refuse(path, f"has nside {given}, below {nside}.", "Lower maps.nside.")
     return regrade(values, nside)

@@ -7,7 +7,16 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from hpcwl.arrays import Floats, Ints
-from hpcwl.deck.suites import MOST_MOCKS, Lognormal, Planes, SpherePlanes, Suite, Variant
+from hpcwl.deck.suites import (
+    MOST_MOCKS,
+    Catalogues,
+    FlatPlanes,
+    Lognormal,
+    ShellSuite,
+    SpherePlanes,
+    Suite,
+    Variant,
+)
 from hpcwl.deck.values import Spread
 from hpcwl.errors import refuse
 from hpcwl.maps.flat import FlatLayout
@@ -122,9 +131,9 @@ def plan_suite(name: str, variant: str, suite: Suite, survey: BuiltSurvey, seed:
     """Draw the parameters of every mock of a suite's baseline or of one of its variants."""
     where, bins = f"suites.{name}", survey.layout.bins
     flat = isinstance(survey.layout, FlatLayout)
-    if not isinstance(suite, Lognormal) and isinstance(suite, Planes) != flat:
+    if isinstance(suite, ShellSuite if flat else FlatPlanes | Catalogues):
         cause = f'"{suite.kind}" does not suit {"flat fields" if flat else "the sphere"}.'
-        raise refuse(f"{where}.kind", cause, "Source planes are for flat fields only.")
+        raise refuse(f"{where}.kind", cause, "Shells need the sphere; flat skies need flat fields.")
     if getattr(suite, "skies", 1) * suite.placements * suite.draws > MOST_MOCKS:
         raise refuse(where, f"has over {MOST_MOCKS:,} mocks.", "Use fewer skies or draws.")
     change, sources = Variant(), survey.sources
@@ -165,9 +174,11 @@ def plan_suite(name: str, variant: str, suite: Suite, survey: BuiltSurvey, seed:
 
 
 def _changed(where: str, suite: Suite, change: Variant) -> Suite:
-    replaced = change.model_dump(include={"nonlinear", "pattern"}, exclude_none=True)
+    replaced = change.model_dump(
+        include={"nonlinear", "path", "pattern", "baryons"}, exclude_none=True
+    )
     for key in replaced.keys() - type(suite).model_fields.keys():
         raise refuse(f"{where}.{key}", f'is no option of a "{suite.kind}" suite.', "Remove it.")
     if not (replaced or change.parameters or change.nz):
-        raise refuse(where, "changes nothing.", "Give it parameters, nz, nonlinear or pattern.")
+        raise refuse(where, "changes nothing.", "Give it parameters, nz or other files.")
     return suite.model_copy(update=replaced | {"parameters": suite.parameters | change.parameters})

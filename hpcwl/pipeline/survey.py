@@ -1,18 +1,16 @@
-"""What the surveys of both geometries share: redshifts and catalogues, read from their files."""
+"""What the surveys of both geometries share: their redshifts, read from their files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpcwl.arrays import Ints
-from hpcwl.deck.catalogue import Catalogue
+from hpcwl.deck.catalogue import MOST_BINS
 from hpcwl.deck.survey import Survey
 from hpcwl.errors import InputError, Problem, refuse
-from hpcwl.formats.catalogue import MOST_BINS, read_galaxies
 from hpcwl.formats.redshifts import read_nz, read_realisations
 from hpcwl.maps.base import Layout
 from hpcwl.survey.redshifts import RedshiftTable, Sources
-from hpcwl.survey.shapes import Galaxies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,21 +58,3 @@ def redshifts(survey: Survey) -> tuple[list[Sources], list[RedshiftTable]]:
             require_per_bin(len(sources), {str(path): list(table.density)})
             realisations.append(table)
     return sources, realisations
-
-
-def read_catalogue(catalogue: Catalogue, bins: int | None) -> tuple[Galaxies, Sequence[float]]:
-    """The galaxies, and each bin's extra m. They must fall into `bins` bins, if that is known."""
-    galaxies = read_galaxies(
-        catalogue.path,
-        {"weight": "weight"} | catalogue.columns.model_dump(exclude_none=True),
-        signs=catalogue.signs,
-        distortion=catalogue.shapes == "distortion",
-        z_edges=catalogue.z_edges,
-        optional=() if catalogue.columns.weight else ("weight",),
-    )
-    found = len(catalogue.z_edges) - 1 if catalogue.z_edges else int(galaxies.shapes.bin.max()) + 1
-    if bins not in (None, found):
-        cause = f"has {found} redshift bins, but the survey has {bins}."
-        raise refuse("survey.catalogue", cause, "Name its columns.bin, or give z_edges.")
-    require_per_bin(found, {"survey.catalogue.extra_m": catalogue.extra_m})
-    return galaxies, catalogue.extra_m or [0.0] * found

@@ -1,15 +1,15 @@
 """Source planes on flat grids: from lognormal light cones, flat images or full-sky maps."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise, product
 
 import ducc0
 import numpy as np
+from scipy import ndimage
 
 from hpcwl.arrays import Floats, Singles
-from hpcwl.maps.flat import shear_of
+from hpcwl.maps.flat import kaiser_squires, shear_of
 from hpcwl.maps.grid import Grid
 from hpcwl.skies.lensing import BornLens
 from hpcwl.skies.lognormal import ShellTheory, shell_theory
@@ -75,13 +75,16 @@ def with_shear(values: Singles) -> Singles:
     return np.stack([values, shear.real, shear.imag], axis=-1).reshape(-1, 3)
 
 
-def repixelled(image: Floats, side_deg: float, pixel_arcmin: float) -> Singles:
+def repixelled(image: Floats, given_arcmin: float, pixel_arcmin: float) -> Singles:
     """(n, n, 3): a square convergence map and its shear, averaged into larger pixels."""
-    given, side = len(image), round(60 * side_deg / pixel_arcmin)
+    given = len(image)
+    side = min(max(round(given * given_arcmin / pixel_arcmin), 2), given)
     numbers = np.fft.fftfreq(side, 1 / side)
     window = np.sinc(numbers / side) / np.sinc(numbers / given)
     kept = np.rint(numbers).astype(int)
-    modes = ducc0.fft.c2c(image + 0j, inorm=2)[np.ix_(kept, kept)] * np.outer(window, window)
+    modes = ducc0.fft.c2c(image.astype(np.complex64), inorm=2)[np.ix_(kept, kept)] * np.outer(
+        window, window
+    )
     return with_shear(ducc0.fft.c2c(modes, forward=False).real.astype("f4")).reshape(side, side, 3)
 
 
@@ -94,21 +97,62 @@ def tiled(image: Singles, grid: Grid, corner: Floats) -> Singles:
     return image[np.ix_(y, x)].reshape(-1, 3)
 
 
-def sphere_sampler(
-    grid: Grid, placement: Placement
-) -> Callable[[Callable[[Floats], Floats]], Singles]:
-    """A function from a full-sky plane to (pixels, 3) on the grid, averaged over 2 x 2 points.
+def from_galaxies(galaxies: Floats, side_deg: float, pixel_arcmin: float) -> Singles:
+    """(n, n, 3): the lensing of a square of galaxies (x, y, g1, g2) with noise-free shear.
 
-    The plane maps unit vectors (n, 3) to its kappa, Q and U there, as (3, n).
+    The signs are those that leave no B modes, and make peaks rather than troughs.
     """
-    moved = replace(grid, frame=placement.directions(grid.frame))
-    points = np.concatenate([moved.points((y, x)) for y, x in product((-0.25, 0.25), repeat=2)])
-    phase = moved.shear_phase(points)
+    x_arcmin, y_arcmin, g1, g2 = galaxies
+    side = max(round(60 * side_deg / pixel_arcmin), 2)
+    where = np.array([y_arcmin, x_arcmin]) / (60 * side_deg)
+    if not (where.size and ((where >= 0) & (where <= 1)).all() and np.isfinite([g1, g2]).all()):
+        raise ValueError(
+            f"has no galaxies, NaN, or some outside {side_deg} degrees. Check side_deg."
+        )
+    pixel = np.ravel_multi_index(np.minimum(where * side, side - 1).astype(int), (side, side))
+    count, *sums = (np.bincount(pixel, g, side**2).reshape(side, side) for g in (None, g1, g2))
+    nearest = ndimage.distance_transform_edt(
+        count == 0, return_distances=False, return_indices=True
+    )
+    shear = ((sums[0] + 1j * sums[1]) / np.maximum(count, 1))[tuple(nearest)]
+    kappa = min(kaiser_squires(shear), kaiser_squires(shear.conj()), key=lambda k: k.imag.var())
+    if kappa.imag.std() > 0.7 * kappa.real.std():
+        raise ValueError("has strong B modes under either sign of shear2. Give noise-free shear.")
+    return with_shear((kappa.real * np.sign(np.mean(kappa.real**3))).astype(np.float32)).reshape(
+        side, side, 3
+    )
 
-    def sample(plane: Callable[[Floats], Floats]) -> Singles:
-        kappa, q, u = plane(points)
-        shear = (q + 1j * u) * phase
-        values = np.stack([kappa, shear.real, shear.imag], axis=-1)
-        return values.reshape(4, -1, 3).mean(0).astype(np.float32)
 
-    return sample
+@dataclass(frozen=True)
+class SphereView:
+    """Where a placed grid samples a full-sky plane: 2 x 2 points in each pixel."""
+
+    shape: tuple[int, int]
+    points: Floats
+    phase: np.ndarray
+
+    @classmethod
+    def of(cls, grid: Grid, placement: Placement) -> "SphereView":
+        moved = replace(grid, frame=placement.directions(grid.frame))
+        points = np.concatenate([moved.points((y, x)) for y, x in product((-0.25, 0.25), repeat=2)])
+        return cls(grid.shape, points, moved.shear_phase(points))
+
+    def on_grid(self, values: Floats, signs: tuple[float, float]) -> Singles:
+        """(pixels, 3) from kappa and the shear at the points; `signs` make that Q and U."""
+        shear = (signs[0] * values[1] + 1j * signs[1] * values[2]) * self.phase
+        stacked = np.stack([values[0], shear.real, shear.imag], axis=-1)
+        return stacked.reshape(4, -1, 3).mean(0).astype(np.float32)
+
+    def signs(self, values: Floats) -> tuple[float, float]:
+        """Those under which Kaiser-Squires of the shear gives the kappa stored with it."""
+        parts = [self.on_grid(values, one).reshape(*self.shape, 3) for one in ((1, 0), (0, 1))]
+        maps = [parts[0][..., 0], *(kaiser_squires(p[..., 1] + 1j * p[..., 2]).real for p in parts)]
+        # Gradients weigh the small scales, which the edges of a field do not spoil.
+        kappa, *from_each = (np.diff(one)[2:-2, 2:-2].ravel() for one in maps)
+        factors = np.linalg.lstsq(np.transpose(from_each), kappa)[0]
+        if not ((abs(factors) > 0.4) & (abs(factors) < 1.8)).all():
+            raise ValueError(
+                "its second and third maps are not the shear of its first, under any signs. "
+                "Give kappa, gamma1 and gamma2 in that order."
+            )
+        return float(np.sign(factors[0])), float(np.sign(factors[1]))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.integrate import cumulative_simpson
 
-from hpcwl.arrays import Floats
+from hpcwl.arrays import Floats, Ints
 from hpcwl.theory.cosmology import HUBBLE_DISTANCE_MPC_H, Background
 
 C1_RHO_CRIT = 0.01388
@@ -63,3 +63,20 @@ class BornLens:
 
     def _integrals_at(self, z: Floats) -> Floats:
         return np.array([np.interp(z, self.space.z, values) for values in self.integrals])
+
+
+def between_planes(
+    space: Background, z_planes: Floats, z: Floats, share: Floats
+) -> tuple[Ints, Floats]:
+    """Share sources out between the planes in front of and behind them.
+
+    Returns each redshift's interval, and the shares (intervals, 2) of each interval's two planes.
+    They interpolate in inverse distance, as lensing does. Sources behind all planes take the last.
+    """
+    edges_mpc = space.distance_at(z_planes)
+    chi = np.minimum(space.distance_at(z), edges_mpc[-1])
+    interval = np.searchsorted(edges_mpc, chi) - 1
+    near, far = edges_mpc[interval], edges_mpc[interval + 1]
+    odds = (chi - near) / (far - near) * np.where(near > 0, far / chi, 1)
+    shares = [np.bincount(interval, share * part, len(z_planes) - 1) for part in (1 - odds, odds)]
+    return interval, np.array(shares, np.float64).T

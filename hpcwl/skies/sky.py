@@ -18,9 +18,11 @@ class ShellSky:
 
 @dataclass(frozen=True)
 class ConvergenceSky:
-    """The noise-free full-sky convergence of each redshift bin, with no densities."""
+    """Noise-free full-sky convergence, with no densities: of source planes, or of each bin."""
 
-    alm: Alm  # (bins, n), pixel window included.
+    space: Background
+    z: Floats | None  # 0 and then each plane's redshift; None if the maps are the bins'.
+    convergence: Callable[[int], Alm]  # Of the map with this index, pixel window included.
 
 
 Sky = ShellSky | ConvergenceSky
@@ -31,6 +33,6 @@ class SourcePlanes:
     """The lensing of one flat field, for sources at several redshifts."""
 
     space: Background
-    z: Floats  # Starts at 0, where the plane is empty.
+    z: Floats | None  # Starts at 0, where the plane is empty. None if the next are the bins'.
     lensing: Singles  # (planes, pixels, 3): kappa, g1 and g2.
     shells: Singles | None  # (planes - 1, pixels, 3): overdensity and tidal field in between.

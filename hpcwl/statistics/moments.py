@@ -11,14 +11,15 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
-from scipy.special import legendre_p_all
+from scipy.special import j1, legendre_p_all
 
 from hpcwl.arrays import Alm, Floats, Ints, Singles
 from hpcwl.maps import harmonics
 from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
+from hpcwl.maps.flat import FlatLayout, FlatMaps
 from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import nside_of
-from hpcwl.maps.sphere import SphereLayout, SphereMaps
+from hpcwl.maps.sphere import SphereMaps
 from hpcwl.options import Distinct
 from hpcwl.statistics.base import Entry, Label, Statistic, numbered
 
@@ -86,9 +87,34 @@ def moments_of_alm(
             smoothed, weights = _on_pixels(fields, window, sphere)
         else:
             smoothed, weights = _on_small_grid(fields, window, radius)
-        part = _pair_times_field(smoothed, weights, len(alm))
-        third.append(part + part.transpose(0, 2, 1) + part.transpose(2, 0, 1))
+        third.append(_third(smoothed, weights, len(alm)))
     return MomentValues(second, np.stack(third, axis=-1))
+
+
+def flat_moments(
+    maps: FlatMaps, noise: FlatMaps | None, mode: Mode, scales_arcmin: Sequence[float]
+) -> MomentValues:
+    """As `moments_of_alm`, with sums over whole periodic fields divided by the observed area."""
+    layout, bins = maps.layout, maps.layout.bins
+    second, third = (np.zeros((*[bins] * order, len(scales_arcmin))) for order in (2, 3))
+    stacks = zip(*(one.patches(mode) for one in (maps, noise) if one), strict=True)
+    for grid, stack in zip(layout.grids, stacks, strict=True):
+        modes = ducc0.fft.r2c(np.concatenate(stack)[:, 0], (1, 2))
+        weights = np.full(grid.shape[0], 1 / layout.pixel_count)
+        for index, scale in enumerate(scales_arcmin):
+            x = np.hypot(*grid.multipoles(half=True)) * np.radians(scale / 60)
+            window = (2 * j1(x) / np.where(x > 0, x, 1)).astype(np.float32)  # The mean drops out.
+            smoothed = ducc0.fft.c2r(modes * window, (1, 2), grid.shape[1], forward=False, inorm=2)
+            second[..., index] += weights[0] * np.einsum(
+                "ayx,byx", *[smoothed[:bins]] * 2, dtype=float
+            )
+            third[..., index] += _third(smoothed, weights, bins)
+    return MomentValues(second, third)
+
+
+def _third(smoothed: Singles, weights: Floats, bins: int) -> Floats:
+    part = _pair_times_field(smoothed, weights, bins)
+    return part + part.transpose(0, 2, 1) + part.transpose(2, 0, 1)
 
 
 @lru_cache(maxsize=64)
@@ -156,35 +182,48 @@ def _pair_times_field(maps: Singles, weights: Floats, bins: int) -> Floats:
 
 
 class Moments(Statistic):
-    """Second and third moments of all combinations of bins, as means over the whole sphere."""
+    """Second and third moments of all combinations of bins."""
 
-    scales_arcmin: Distinct[Annotated[float, Field(gt=0, le=_LARGEST_ARCMIN)]] = _PAPER_ARCMIN
-    """Radii of the top hats."""
-    subtract_noise: bool = True
-    """Subtract the three <kappa N N> terms, which source clustering makes, from third moments."""
+    scales_arcmin: Distinct[Annotated[float, Field(gt=0, le=_LARGEST_ARCMIN)]] | None = None
+    """Radii of the top hats; by default eight from 8.2 to 221, or 2 to 16 pixels on flat fields."""
+    subtract_noise: bool | None = None
+    """Subtract the three <kappa N N> terms from third moments; by default on the sphere."""
 
     @property
     def needs_noise(self) -> bool:
-        return self.subtract_noise
+        return bool(self.subtract_noise)
 
     def suited_to(self, layout: Layout) -> Self:
-        if not isinstance(layout, SphereLayout):
-            raise ValueError("moments are defined on the sphere only. Remove them, or use nside.")
-        return self
+        if not isinstance(layout, FlatLayout):
+            return self._with_defaults(scales_arcmin=_PAPER_ARCMIN, subtract_noise=True)
+        half_side = min(map(min, layout.patch_shapes)) / 2
+        radii = tuple(
+            float(f"{n * layout.pixel_arcmin:.3g}") for n in (2, 4, 8, 16) if n <= half_side / 2
+        )
+        suited = self._with_defaults(scales_arcmin=radii, subtract_noise=False)
+        if max(suited.scales_arcmin or [np.inf]) > half_side * layout.pixel_arcmin:
+            raise ValueError("a top hat is wider than a field. Use smaller scales_arcmin.")
+        return suited
 
     def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
         for name, order in ("moments.second", 2), ("moments.third", 3):
             for bins in combinations_with_replacement(range(layout.bins), order):
                 positive = bins == (bins[0], bins[0])
-                for index, scale in enumerate(self.scales_arcmin):
+                for index, scale in enumerate(self.scales_arcmin or ()):
                     label = Label(name, mode, numbered(*bins), (scale,), "arcmin", None, positive)
                     yield label, (*bins, index)
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
-        assert isinstance(maps, SphereMaps)
-        layout, sphere = maps.layout, Band.whole(maps.layout.nside)
-        noise = maps.required_noise.alm[mode] if self.subtract_noise else None
-        out = moments_of_alm(
-            maps.alm[mode], noise, self.scales_arcmin, layout.lmax, sphere, exact=layout.exact
-        )
+        scales = self.scales_arcmin or ()
+        if isinstance(maps, FlatMaps):
+            out = flat_moments(
+                maps, maps.required_noise if self.subtract_noise else None, mode, scales
+            )
+        else:
+            assert isinstance(maps, SphereMaps)
+            layout, sphere = maps.layout, Band.whole(maps.layout.nside)
+            noise = maps.required_noise.alm[mode] if self.subtract_noise else None
+            out = moments_of_alm(
+                maps.alm[mode], noise, scales, layout.lmax, sphere, exact=layout.exact
+            )
         return {"moments.second": out.second, "moments.third": out.third}

@@ -27,7 +27,8 @@ class WaveletStatistic(Statistic):
     """The options that the wavelet statistics share."""
 
     scales: Distinct[NonNegativeInt] | None = None
-    """Dyadic scales j, 0 the finest; by default all that a patch holds, or 2-4 on flat fields."""
+    """Dyadic scales j, 0 the finest; by default all that a patch holds, or 2-4 on flat fields.
+    Flat maps of under 64 pixels a side take the three largest that fit."""
     orientations: int | None = Field(None, ge=2, le=32)
     """Orientations L in half a turn; by default 3, or 4 on flat fields."""
     wavelet: Literal["bump", "morlet"] | None = None
@@ -37,7 +38,9 @@ class WaveletStatistic(Statistic):
         smallest = min(layout.patch_shapes, key=min)
         largest = wavelets.largest_scale(smallest)
         if isinstance(layout, FlatLayout):
-            suited = self._with_defaults(scales=(2, 3, 4), orientations=4, wavelet="morlet")
+            suited = self._with_defaults(
+                scales=range(max(largest, 0) + 1)[:5][-3:], orientations=4, wavelet="morlet"
+            )
         else:
             suited = self._with_defaults(scales=range(largest + 1), orientations=3, wavelet="bump")
         scales = tuple(sorted(suited.scales or ()))

@@ -51,6 +51,7 @@ class Field:
 
     grid: Grid
     mask: Flags
+    smooth_arcmin: float
     window: Singles
     bins: list[FieldBin]
     observed: Shear
@@ -67,13 +68,19 @@ def placed(
     galaxies: Galaxies, pixel_arcmin: float, smooth_arcmin: float
 ) -> Iterator[PlacedGalaxies]:
     """Group a catalogue into fields, and project each onto a grid of its own."""
-    points = hp.ang2vec(galaxies.ra_deg, galaxies.dec_deg, lonlat=True).reshape(-1, 3)
-    numbers = field_numbers(points)
+    numbers = field_numbers(galaxies.points)
     for number in range(numbers.max() + 1):
-        members = np.flatnonzero(numbers == number)
-        grid = Grid.around(points[members], pixel_arcmin, _MARGIN * smooth_arcmin)
-        shapes = galaxies.shapes[members].turned(grid.shear_phase(points[members]))
-        yield PlacedGalaxies(grid, grid.pixels(points[members]), shapes)
+        members = numbers == number
+        grid = Grid.around(galaxies.points[members], pixel_arcmin, _MARGIN * smooth_arcmin)
+        yield on_grid(galaxies, grid, members)
+
+
+def on_grid(galaxies: Galaxies, grid: Grid, members: Flags | None = None) -> PlacedGalaxies:
+    """Project these `members` of a catalogue, or else all that the grid holds."""
+    members = grid.holds(galaxies.points) if members is None else members
+    points = galaxies.points[members]
+    shapes = galaxies.shapes[members].turned(grid.shear_phase(points))
+    return PlacedGalaxies(grid, grid.pixels(points), shapes)
 
 
 def made_up(
@@ -111,8 +118,16 @@ def _holes(grid: Grid, share: float, rng: np.random.Generator) -> Flags:
     return lost.ravel()
 
 
-def make_field(galaxies: PlacedGalaxies, smooth_arcmin: float, extra_m: Sequence[float]) -> Field:
-    """Mask and calibrate a field. `extra_m` adds to the catalogue's mean m in each bin."""
+def make_field(
+    galaxies: PlacedGalaxies,
+    smooth_arcmin: float,
+    extra_m: Sequence[float],
+    mask: Flags | None = None,
+) -> Field:
+    """Mask and calibrate a field. `extra_m` adds to the catalogue's mean m in each bin.
+
+    A mock catalogue takes the data's `mask`, which it must nearly fill.
+    """
     grid = galaxies.grid
     window = gaussian_window(grid, smooth_arcmin)
 
@@ -123,7 +138,12 @@ def make_field(galaxies: PlacedGalaxies, smooth_arcmin: float, extra_m: Sequence
         return (real + 1j * imaginary).reshape(grid.shape)
 
     counts = np.bincount(galaxies.pixel, minlength=grid.size).reshape(grid.shape)
-    mask = _dense(convolved(counts + 0j, window).real)
+    own = _dense(convolved(counts + 0j, window).real) if counts.any() else counts > 0
+    mask = own if mask is None else mask
+    if own[mask].mean() < 0.9:
+        raise ValueError(
+            f"covers only {own[mask].mean():.0%} of a field. Give mocks of this survey."
+        )
     bins, observed = [], []
     for index, extra in enumerate(extra_m):
         members = np.flatnonzero(galaxies.shapes.bin == index)
@@ -157,7 +177,14 @@ def make_field(galaxies: PlacedGalaxies, smooth_arcmin: float, extra_m: Sequence
             )
         )
     single = window.astype(np.float32)
-    return Field(grid=grid, mask=mask, window=single, bins=bins, observed=np.array(observed, "c8"))
+    return Field(
+        grid=grid,
+        mask=mask,
+        smooth_arcmin=smooth_arcmin,
+        window=single,
+        bins=bins,
+        observed=np.array(observed, "c8"),
+    )
 
 
 def _dense(density: Floats) -> Flags:

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from hpcwl.arrays import Floats, Singles
 from hpcwl.maps.flat import Shear, convolved, shear_per_convergence
-from hpcwl.skies.lensing import alignment_factor
+from hpcwl.skies.lensing import alignment_factor, between_planes
 from hpcwl.skies.sky import SourcePlanes
 from hpcwl.survey.fields import Field
-from hpcwl.survey.redshifts import Sources
 from hpcwl.survey.viewing import LOWEST_DENSITY, Viewing
 
 Real = np.floating
@@ -26,19 +25,17 @@ def observed_shear(
     """One mock's shear (bins, ny, nx), with a generator per bin; only noise without `planes`."""
     sums = np.empty((len(field.bins), *field.grid.shape), np.complex64)
     lens = np.zeros((1, field.grid.size, 3), np.float32) if planes is None else planes.lensing
-    for target, galaxies, sources, m, rng in zip(
-        sums, field.bins, viewing.sources, viewing.m, rngs, strict=True
-    ):
+    for index, (target, galaxies, rng) in enumerate(zip(sums, field.bins, rngs, strict=True)):
         # A pixel's Gaussian measurement errors add up to one Gaussian, so that is drawn instead.
         rng.standard_normal(dtype=np.float32, out=target.view(np.float32))
         target *= galaxies.error_std
-        cells, shells, factors = _redshift_draws(planes, sources, viewing)
+        cells, shells, factors = _redshift_draws(planes, viewing, index)
         bits = rng.bit_generator.random_raw(len(galaxies.pixel) // 2 + 1).view(np.uint16)
         _add_galaxies(
             (galaxies.pixel, galaxies.intrinsic, galaxies.weight, bits),
             (cells, lens, shells, factors),
             np.float32(viewing.source_bias),
-            np.float32(1 + galaxies.m + m),
+            np.float32(1 + galaxies.m + viewing.m[index]),
             galaxies.distortion,
             target.reshape(-1),
         )
@@ -55,31 +52,26 @@ def psf_residual(field: Field, ell: Floats, spectrum: Floats, rng: np.random.Gen
 
 
 def _redshift_draws(
-    planes: SourcePlanes | None, sources: Sources, viewing: Viewing
+    planes: SourcePlanes | None, viewing: Viewing, index: int
 ) -> tuple[NDArray[np.int16], Singles, Singles]:
     """A table from 16 random bits to a cell, the shells that align galaxies, and their factors.
 
     A galaxy in cell c lies between planes c // 2 and c // 2 + 1 and is lensed by plane
-    (c + 1) // 2, with odds that interpolate in inverse distance, as lensing does. The factors
-    (2, shells) are each shell's alignment per unit tidal field, and its share of the sources.
+    (c + 1) // 2. The factors (2, shells) are each shell's alignment per unit tidal field,
+    and its share of the sources.
     """
     no_shells = np.zeros((0, 0, 3), np.float32), np.zeros((2, 0), np.float32)
-    if planes is None:
-        return np.zeros(_REDSHIFT_STEPS, np.int16), *no_shells
-    count = len(planes.z) - 1
-    edges_mpc = planes.space.distance_at(planes.z)
-    chi = np.minimum(planes.space.distance_at(sources.z), edges_mpc[-1])
-    shell = np.searchsorted(edges_mpc, chi) - 1
-    near, far = edges_mpc[shell], edges_mpc[shell + 1]
-    odds = (chi - near) / (far - near) * np.where(near > 0, far / chi, 1)
-    shares = [np.bincount(shell, sources.share * part, count) for part in (1 - odds, odds)]
-    ends = np.rint(np.cumsum(np.transpose(shares)) * _REDSHIFT_STEPS).astype(int)
+    if planes is None or planes.z is None:
+        return np.full(_REDSHIFT_STEPS, 2 * index + 1 if planes else 0, np.int16), *no_shells
+    sources, count = viewing.sources[index], len(planes.z) - 1
+    shell, shares = between_planes(planes.space, planes.z, sources.z, sources.share)
+    ends = np.rint(np.cumsum(shares) * _REDSHIFT_STEPS).astype(int)
     cells = np.repeat(np.arange(2 * count, dtype=np.int16), np.diff(ends, prepend=0))
     if not viewing.a_ia:
         return cells, *no_shells
     assert planes.shells is not None
     aligned = alignment_factor(sources.z, viewing.a_ia, viewing.eta_ia, planes.space)
-    share = shares[0] + shares[1]
+    share = shares.sum(1)
     factor = np.bincount(shell, sources.share * aligned, count) / np.where(share > 0, share, 1)
     return cells, planes.shells, np.array([factor, share], np.float32)
 

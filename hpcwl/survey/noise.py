@@ -19,9 +19,8 @@ class ShapeNoise(Protocol):
     def observed(self) -> Flags:
         """Which of the footprint's pixels hold galaxies."""
 
-    @property
-    def declustering(self) -> Singles | float:
-        """F(p) of Gatti et al. (2023) eq. 3, applied when mocks add their own clustering."""
+    def clustered(self, density: Singles) -> Singles:
+        """The factor on the noise where a mock has this source density: eq. 2, with its F(p)."""
 
     def draw(self, rng: np.random.Generator) -> Singles:
         """One noise map (2, pixels)."""
@@ -33,7 +32,9 @@ class GaussianNoise:
 
     std: Singles
     observed: Flags
-    declustering: float = 1.0
+
+    def clustered(self, density: Singles) -> Singles:
+        return np.reciprocal(np.sqrt(density))
 
     def draw(self, rng: np.random.Generator) -> Singles:
         return self.std * rng.standard_normal((2, len(self.std)), dtype=np.float32)
@@ -46,11 +47,12 @@ class RotatedGalaxies:
     amplitude: Singles  # w |e| / (the pixel's sum of w), sorted by pixel. Angles are forgotten.
     ends: Ints  # Where each pixel's galaxies end.
     observed: Flags
-    declustering: Singles
+    a: float | None  # A of F(p), or None to keep the mean variance of the catalogue.
+    b_term: Singles  # The rest of F(p).
 
     @classmethod
     def of(
-        cls, pixel: Ints, modulus: Floats, weight: Floats, *, size: int, a: float, b: float
+        cls, pixel: Ints, modulus: Floats, weight: Floats, *, size: int, a: float | None, b: float
     ) -> "RotatedGalaxies":
         """`pixel` counts within the footprint's `size` pixels; `a` and `b` are those of F(p)."""
         total = np.bincount(pixel, weight, size)
@@ -60,8 +62,15 @@ class RotatedGalaxies:
             amplitude[np.argsort(pixel, kind="stable")].astype(np.float32),
             np.cumsum(np.bincount(pixel, minlength=size)),
             total > 0,
-            (a * np.sqrt(np.maximum(1 - b * variance, 0))).astype(np.float32),
+            a,
+            np.sqrt(np.maximum(1 - b * variance, 0)).astype(np.float32),
         )
+
+    def clustered(self, density: Singles) -> Singles:
+        """Real galaxies cluster already, and F(p) keeps a mock from counting that twice."""
+        factor = self.b_term / np.sqrt(density)
+        a = self.a or np.mean(factor[self.observed] ** 2, dtype=np.float64) ** -0.5
+        return np.multiply(factor, a, dtype=np.float32)
 
     def draw(self, rng: np.random.Generator) -> Singles:
         noise = np.zeros((2, len(self.ends)), np.float32)

@@ -1,13 +1,16 @@
 """Measured galaxy shapes, and how they respond to shear."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import healpy as hp
 import numpy as np
 
 from hpcwl.arrays import Floats, Ints
 
 # (Q, U) over (e1, e2), for each convention of signs.
-SIGNS = {"healpix": (1, 1), "des": (-1, 1), "hsc": (-1, -1)}
+SIGNS = {"healpix": (1, 1), "des": (-1, 1), "hsc": (-1, -1), "iau": (1, -1)}
 _PER_GALAXY = "e", "weight", "bin", "e_rms", "e_error", "m", "c"
 # Of the variance of a made-up galaxy's distortion; the rest is measurement error, as in HSC.
 _INTRINSIC_SHARE = 0.8
@@ -23,7 +26,7 @@ class Shapes:
 
     e: np.ndarray
     weight: np.ndarray
-    bin: Ints  # Counted from 0.
+    bin: np.ndarray  # Counted from 0.
     e_rms: np.ndarray  # Intrinsic scatter per component.
     e_error: np.ndarray  # Measurement error per component.
     m: np.ndarray
@@ -58,6 +61,17 @@ class Galaxies:
     ra_deg: Floats
     dec_deg: Floats
     shapes: Shapes
+
+    @classmethod
+    def joined(cls, parts: Sequence["Galaxies"]) -> "Galaxies":
+        columns = {n: np.concatenate([getattr(p.shapes, n) for p in parts]) for n in _PER_GALAXY}
+        ra_deg, dec_deg = np.concatenate([(part.ra_deg, part.dec_deg) for part in parts], axis=1)
+        return cls(ra_deg, dec_deg, Shapes(distortion=parts[0].shapes.distortion, **columns))
+
+    @cached_property
+    def points(self) -> Floats:
+        """Unit vectors (n, 3)."""
+        return hp.ang2vec(self.ra_deg, self.dec_deg, lonlat=True).reshape(-1, 3)
 
 
 def made_up_shapes(bins: Ints, sigma_e: Floats, rng: np.random.Generator) -> Shapes:

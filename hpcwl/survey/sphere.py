@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numba
 import numpy as np
 
-from hpcwl.arrays import Singles
-from hpcwl.skies.lensing import BornLens
+from hpcwl.arrays import Floats, Singles
+from hpcwl.skies.lensing import BornLens, between_planes
 from hpcwl.skies.placements import SkyViewer
-from hpcwl.skies.sky import ConvergenceSky, ShellSky, Sky
+from hpcwl.skies.sky import ConvergenceSky, Sky
 from hpcwl.survey.noise import ShapeNoise
 from hpcwl.survey.viewing import LOWEST_DENSITY, Viewing
 
@@ -26,13 +26,45 @@ def source_sums(sky: Sky, viewer: SkyViewer, viewings: Sequence[Viewing], pixels
     for index, viewing in enumerate(viewings):
         members.setdefault(viewing.placement, []).append(index)
     if isinstance(sky, ConvergenceSky):
-        for bin_index, alm in enumerate(sky.alm):
-            for placement, view in viewer.views(alm, members, scalar=False):
-                sums[members[placement], bin_index] = view
-        sums[:, :, 2] = 1
+        # A plane is a shell that lenses nothing behind it, and its own sources by its whole map.
+        own = np.array([_plane_shares(sky, viewing) for viewing in viewings])
+        weights = own[..., None] * [1, 0, 1]
+        field, lens_weights, count = sky.convergence, np.zeros((own.shape[2], 2)), own.shape[2]
     else:
-        _add_shells(sky, viewer, viewings, members, sums)
+        lens = BornLens.of(sky.space, sky.z_edges)
+        weights = np.array(
+            [
+                [lens.source_weights(s.z, s.share, v.a_ia, v.eta_ia) for s in v.sources]
+                for v in viewings
+            ]
+        )
+        field, lens_weights, count = sky.overdensity, lens.shell_weights(), len(sky.z_edges) - 1
+    weights = np.ascontiguousarray(np.moveaxis(weights, 2, 0), np.float32)
+    bias = np.array([viewing.source_bias for viewing in viewings], np.float32)
+    nearer = {placement: np.zeros((4, pixels), np.float32) for placement in members}
+    last = np.flatnonzero(weights.any(axis=(1, 2, 3)))[-1]
+    # Shells are streamed from near to far, so that only one is ever a map.
+    for shell, lensing in enumerate(lens_weights[: last + 1].astype(np.float32)):
+        if not (lensing.any() or weights[shell].any()):
+            continue
+        if shell < count:
+            views = viewer.views(field(shell), members, scalar=bool(bias.any()))
+        else:
+            views = ((placement, np.zeros_like(sums[0, 0])) for placement in members)
+        for placement, view in views:
+            mocks = np.array(members[placement])
+            _add_shell(view, nearer[placement], lensing, weights[shell], bias, mocks, sums)
+    if isinstance(sky, ConvergenceSky):
+        sums[:, :, 2] = 1
     return sums
+
+
+def _plane_shares(sky: ConvergenceSky, viewing: Viewing) -> Floats:
+    """(bins, maps): how much of each map a bin's convergence is."""
+    if sky.z is None:
+        return np.eye(len(viewing.sources))
+    shares = np.array([between_planes(sky.space, sky.z, s.z, s.share)[1] for s in viewing.sources])
+    return shares[..., 1] + np.pad(shares[:, 1:, 0], ((0, 0), (0, 1)))
 
 
 def observed_shear(
@@ -58,38 +90,8 @@ def noise_map(
     maps = np.stack([bin_noise.draw(rng) for bin_noise, rng in zip(noise, rngs, strict=True)])
     if viewing.source_bias:
         for target, rows, bin_noise in zip(maps, sums, noise, strict=True):
-            target *= bin_noise.declustering / np.sqrt(rows[2])
+            target *= bin_noise.clustered(rows[2])
     return maps
-
-
-def _add_shells(
-    sky: ShellSky,
-    viewer: SkyViewer,
-    viewings: Sequence[Viewing],
-    members: dict[int, list[int]],
-    sums: Singles,
-) -> None:
-    """Stream the shells from near to far, so that only one is ever in memory."""
-    lens = BornLens.of(sky.space, sky.z_edges)
-    shell_weights = lens.shell_weights().astype(np.float32)
-    by_mock = [
-        [lens.source_weights(s.z, s.share, viewing.a_ia, viewing.eta_ia) for s in viewing.sources]
-        for viewing in viewings
-    ]
-    weights = np.ascontiguousarray(np.moveaxis(np.array(by_mock), 2, 0), np.float32)
-    bias = np.array([viewing.source_bias for viewing in viewings], np.float32)
-    nearer = {placement: np.zeros((4, sums.shape[-1]), np.float32) for placement in members}
-    last = np.flatnonzero(weights.any(axis=(1, 2, 3)))[-1]
-    for shell in range(last + 1):
-        if shell < len(sky.z_edges) - 1:
-            views = viewer.views(sky.overdensity(shell), members, scalar=bool(bias.any()))
-        else:
-            views = ((placement, np.zeros_like(sums[0, 0])) for placement in members)
-        for placement, view in views:
-            mocks = np.array(members[placement])
-            _add_shell(
-                view, nearer[placement], shell_weights[shell], weights[shell], bias, mocks, sums
-            )
 
 
 @numba.njit(cache=True)

@@ -12,6 +12,7 @@ from hpcwl.arrays import Floats
 
 HUBBLE_DISTANCE_MPC_H = 2997.92458
 HIGHEST_REDSHIFT = 12.0
+NEUTRINO_EV_PER_DENSITY = 93.14  # The sum of the masses over Omega_nu h^2.
 
 MatterPower = Callable[[float, Floats], Floats]
 """P(z, k) in Mpc^3, for one redshift and increasing wavenumbers in 1/Mpc."""

@@ -1,15 +1,14 @@
-from functools import partial
+import gzip
 
 import healpy as hp
 import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.table import Table
-from support import real_data, save_map, write_gower_street
+from support import real_data, save_map
 
 from hpcwl.errors import InputError
-from hpcwl.formats.catalogue import read_galaxies
-from hpcwl.formats.gower_street import open_run, read_runs
+from hpcwl.formats.gower_street import read_runs
 from hpcwl.formats.healpix import read_coverage, read_maps
 from hpcwl.formats.polygon import read_polygon
 from hpcwl.formats.redshifts import read_nz, read_realisations
@@ -100,6 +99,24 @@ def test_doubtful_healpix_files_are_refused(tmp_path):
     fits.delval(path, "ORDERING", ext=1)
     with pytest.raises(InputError, match="ORDERING"):
         read_maps(path)
+    assert read_maps(path, ordering="RING").shape == (1, 12 * 16**2)
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "i4", "i8", "?"])
+def test_an_integer_mask_is_degraded_without_loss(tmp_path, dtype):
+    np.save(tmp_path / "mask.npy", (np.arange(12 * 64**2) % 3 == 0).astype(dtype))
+    coverage = read_coverage(tmp_path / "mask.npy", 4, "NESTED")
+    np.testing.assert_allclose(coverage, 1 / 3, atol=0.003)
+    np.save(tmp_path / "mask.npy", np.ones(12 * 64**2, dtype))
+    assert (read_coverage(tmp_path / "mask.npy", 4, "RING") == 1).all()
+
+
+def test_gzipped_text_reads_the_same_but_cannot_grow_without_limit(tmp_path):
+    (tmp_path / "nz.txt.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    assert read_nz(tmp_path / "nz.txt.gz").z.tolist() == [0.1, 0.2, 0.3]
+    (tmp_path / "nz.txt.gz").write_bytes(gzip.compress(b" " * (65 << 20), 1))
+    with pytest.raises(InputError, match="larger than 64 MB"):
+        read_nz(tmp_path / "nz.txt.gz")
 
 
 def test_a_polygon_across_ra_zero_matches_healpy(tmp_path):
@@ -109,45 +126,12 @@ def test_a_polygon_across_ra_zero_matches_healpy(tmp_path):
     np.testing.assert_array_equal(np.flatnonzero(polygon_coverage(64, ra_deg, dec_deg)), inside)
 
 
-def test_bad_galaxies_are_counted_by_column(tmp_path):
-    columns = {
-        "RA": [1, 2],
-        "Dec": [0, 95],
-        "e1": [np.nan] * 2,
-        "e2": [0, 0],
-        "w": [1, 1],
-        "bin": [0, 1],
-    }
-    Table(columns).write(tmp_path / "cat.fits")
-    names = {role: role for role in ("ra", "dec", "e1", "e2", "bin")}
-    read = partial(read_galaxies, [tmp_path / "cat.fits"], signs="des", distortion=False)
-    with pytest.raises(InputError, match=r'(?s)1 values of column "dec".*2 values.*"e1".*"bin"'):
-        read(names | {"weight": "w"})
-    with pytest.raises(InputError, match='no column "weight"'):
-        read(names | {"weight": "weight"})
-
-
-def test_gower_street_shells_of_either_type_and_gaps(tmp_path):
-    def counts(serial, shell):
-        return (
-            np.arange(12 * 8**2) * np.int32(1 + 1000 * shell)
-            if shell
-            else np.full(768, 65000, "u2")
-        )
-
-    write_gower_street(tmp_path, [7], [0, 0.1, 0.4, 1.0], counts)
-    cone = open_run(tmp_path, 7)
-    assert cone.z_edges.tolist() == [0, 0.1, 0.4, 1.0]
-    assert not cone.overdensity(0, 2).any()
-    np.testing.assert_allclose(cone.overdensity(2, 4), hp.ud_grade(np.arange(768) / 383.5 - 1, 4))
-    assert read_runs(tmp_path / "runs.csv")[7].sigma_8 == pytest.approx(0.86)
-    cone.files[1].unlink()
-    with pytest.raises(InputError, match=rf"{cone.files[1].name}: is missing"):
-        open_run(tmp_path, 7)
-
-
-def test_real_des_redshifts_and_gower_street_table():
+def test_real_redshifts_and_gower_street_table():
     data = real_data()
+    hsc, kids = (read_nz(next((data / name).glob("*.fits"))).sources() for name in ("hsc", "kids"))
+    np.testing.assert_allclose([one.mean_z for one in hsc], [0.531, 0.789, 1.118, 1.345], atol=3e-3)
+    assert np.all(np.diff([one.mean_z for one in kids]) > 0)
+    assert len(kids) == 5
     means = [
         read_nz(data / f"des_y3/desy3_nz_metacal_bin{i}.txt").sources()[0].mean_z
         for i in (1, 2, 3, 4)

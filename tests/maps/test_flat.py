@@ -39,9 +39,9 @@ def mapped(tmp_path, table, *options, status=0, name="galaxies.fits"):
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return (
-        fits.HDUList.fromstring((tmp_path / "map.fits").read_bytes())
-        if not status
-        else result.output
+        result.output
+        if status == 2
+        else fits.HDUList.fromstring((tmp_path / "map.fits").read_bytes())
     )
 
 
@@ -119,7 +119,7 @@ def test_large_holes_are_masked_and_painted_in_for_pictures_only(tmp_path):
         (["--columns", "e1=g1"], 'no column "g1"'),
         (["--columns", "wieght=w"], 'Did you mean "weight"'),
         (["--signs", "DSE"], "catalogue.signs"),
-        (["--shapes", "distortion"], "e_rms"),
+        (["--set", "shapes=distortion"], "e_rms"),
         (["--pixel-arcmin", 0.01], "Use larger pixels"),
         (["--smooth-arcmin", -1], "smooth_arcmin"),
     ],
@@ -138,7 +138,9 @@ def test_cosmos_shows_mass_with_the_right_signs_only(tmp_path, signs):
     )
     table["e1"] *= signs[0]
     table["e2"] *= signs[1]
-    maps = mapped(tmp_path, table, "--pixel-arcmin", 0.88, "--smooth-arcmin", 2)
+    maps = mapped(
+        tmp_path, table, "--pixel-arcmin", 0.88, "--smooth-arcmin", 2, status=3 * (signs == (1, -1))
+    )
     e, b = (maps[name].data[maps["MASK"].data > 0] for name in "EB")
     print(f"COSMOS with signs {signs}: E/B {e.std() / b.std():.3f}, skewness {skew(e):.3f}")
     assert (e.std() > 1.35 * b.std() and skew(e) > 0.35) == (signs == (1, 1))

@@ -17,8 +17,10 @@ from support import (
     plan_of,
     problems_of,
     save_image,
-    save_sphere_plane,
+    save_kappatng,
+    save_takahashi,
     smooth_image,
+    sphere_plane,
     stored,
     vectors_of,
     write_deck,
@@ -149,7 +151,7 @@ def write_hsc_files(folder, rng):
             folder / f"nz_{code}.fits"
         )
     (folder / "psf_spectrum.txt").write_text("10 1e-12\n5000 1e-12\n")
-    for name in "varied", "takahashi", "kappatng":
+    for name in "varied", "takahashi":
         (folder / name).mkdir()
     image, rows = smooth_image((64, 64), rng, 1), ["Sky,Omega_m,S8"]
     for sky, (omega_m, s8) in enumerate((o, s) for o in (0.1, 0.4, 0.7) for s in (0.23, 0.7, 1.1)):
@@ -159,17 +161,21 @@ def write_hsc_files(folder, rng):
             save_image(folder / f"varied/sky{sky:04d}_plane{plane:02d}.fits", kappa, ANGLE=16.0)
     (folder / "varied/cosmologies.csv").write_text("\n".join(rows))
     for plane in 1, 2:
-        save_sphere_plane(
-            folder / f"takahashi/allskymap_nres13r000_zs{plane}.fits", 256, 0.002 * plane
+        save_takahashi(
+            folder / f"takahashi/allskymap_nres13r000.zs{plane}.mag.dat",
+            sphere_plane(256, 0.002 * plane),
         )
-        for name, strength in ("dark", 0.01), ("hydro", 0.009):
-            save_image(folder / f"kappatng/{name}000_plane{plane:02d}.fits", strength * image)
+    for name, strength in ("dmonly", 0.01), ("fullphys", 0.009):
+        save_kappatng(
+            folder / f"kappatng/{name}/maps/LP001/LP001_run001_maps.hdf5", [strength * image] * 2
+        )
+    (folder / "kappatng/zs.dat").write_text("0.6\n2.2\n")
 
 
 def test_the_hsc_deck_runs_on_users_files(tmp_path, monkeypatch):
     write_hsc_files(tmp_path, np.random.default_rng(0))
     monkeypatch.setenv("HSC_Y1", str(tmp_path))
-    smaller = {f"suites.{name}.redshifts": [0.6, 2.2] for name in ("varied", "fiducial", "tng")} | {
+    smaller = {f"suites.{name}.redshifts": [0.6, 2.2] for name in ("varied", "fiducial")} | {
         "maps.pixel_arcmin": 16,
         "suites.fiducial.skies": 1,
         "suites.fiducial.placements": 128,

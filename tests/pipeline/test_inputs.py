@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from astropy.table import Table
 from support import (
+    STATED,
     WHOLE_SKY,
     ccl_cosmology,
     lognormal,
@@ -115,12 +116,19 @@ def test_gower_street_shells_lens_as_thin_planes_do(tmp_path):
 
 def test_a_convergence_suite_returns_its_map_scaled(tmp_path):
     kappa = lognormal_maps(32, 1)[0]
-    suite = {"kind": "convergence", "maps": save_map(tmp_path / "k.fits", kappa), "scale": 1.3}
+    save_map(tmp_path / "k.fits", kappa)
+    suite = {
+        "kind": "sphere_maps",
+        "path": ".",
+        "pattern": "k.fits",
+        "scale": 1.3,
+        "parameters": STATED,
+    }
     survey = {"boxes_deg": WHOLE_SKY, "source_planes": 0.5, "density_arcmin2": 1, "sigma_e": 0}
     plan = plan_of(tmp_path, survey=survey, suites={"main": suite | {"placements": 1}})
     recovered = hpcwl.sphere_convergence(*shears_of(plan)[0][0][0])[0]
     assert np.std(recovered - 1.3 * kappa) < 5e-3 * kappa.std()
-    aligned = {"main": suite | {"parameters": {"A_IA": 1}}}
+    aligned = {"main": suite | {"parameters": STATED | {"A_IA": 1}}}
     assert "suites.main.parameters.A_IA" in problems_of(tmp_path, survey=survey, suites=aligned)
 
 

@@ -12,9 +12,7 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 from getdist import loadMCSamples
-from support import DECKS, command, hpcwl, save_map, stored, write_gower_street
-
-from hpcwl.survey.footprint import box_coverage
+from support import DECKS, command, hpcwl, stored, write_gower_street, write_metacal
 
 SMOKE = DECKS / "smoke.toml"
 
@@ -102,12 +100,11 @@ def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):
     runs = list(range(1, 13))
     write_gower_street(tmp_path, runs, [0, 0.3, 1, 3], lambda *_: rng.poisson(900, 12 * 64**2))
     (tmp_path / "runs.csv").rename(tmp_path / "gower_street_runs.csv")
-    save_map(tmp_path / "mask.fits", box_coverage(64, np.array([[0, 60, -50, -10]])))
     count = 40_000
     galaxies = {"ra": rng.uniform(0, 60, count), "dec": rng.uniform(-50, -10, count)}
     galaxies |= {name: rng.normal(0, 0.26, count) for name in ("e1", "e2")}
     galaxies |= {"weight": np.ones(count), "bin": rng.integers(1, 5, count)}
-    Table(galaxies).write(tmp_path / "shear_catalogue.fits")
+    write_metacal(tmp_path, galaxies, rng)
     z = np.linspace(0.005, 2.995, 300)
     extensions = [fits.PrimaryHDU()]
     for name in "nz_source", *(f"nz_source_realisation_{i}" for i in range(5)):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 from support import (
     COSMOLOGY,
+    STATED,
     band_ratios,
     ccl_cosmology,
     ccl_spectra,
@@ -20,8 +21,9 @@ from support import (
     plan_of,
     problems_of,
     save_image,
-    save_sphere_plane,
+    save_map,
     smooth_image,
+    sphere_plane,
     vectors_of,
 )
 
@@ -172,12 +174,14 @@ def image_suite(tmp_path, **options):
         if not (tmp_path / f"0_{plane}.fits").exists():
             save_image(tmp_path / f"0_{plane}.fits", plane * image, ANGLE=4.0)
     suite = {
-        "kind": "flat_planes",
+        "kind": "flat_maps",
         "path": ".",
         "pattern": "{sky}_{plane}.fits",
         "redshifts": [0.5, 1.5],
     }
-    return suite | {"placements": 1} | options
+    return (
+        suite | {"placements": 1} | options | {"parameters": STATED | options.get("parameters", {})}
+    )
 
 
 @pytest.mark.parametrize("shapes", ["made up", "distortion", "shear"])
@@ -229,7 +233,10 @@ def test_flat_images_keep_their_power_and_need_their_scale(tmp_path):
     np.testing.assert_allclose(planes.lensing[..., 0].std(1), [0, 0.01, 0.02], rtol=0.02)
     np.testing.assert_allclose(np.hypot(*planes.lensing[2, :, 1:].std(0)), 0.02, rtol=0.02)
     for sections, words in (
-        ({"suites": {"main": image_suite(tmp_path, side_deg=5.0)}}, "ANGLE = 4.0"),
+        (
+            {"suites": {"main": image_suite(tmp_path, side_deg=5.0)}},
+            "1 arcmin, but the suite's side_deg makes them 1.25",
+        ),
         ({"suites": {"main": image_suite(tmp_path)}, "maps": {"pixel_arcmin": 0.88}}, "1 arcmin"),
         ({"suites": {"main": image_suite(tmp_path, skies=2)}}, "1_2.fits: is missing"),
         ({"suites": {"main": image_suite(tmp_path, pattern="0_1.fits")}}, "the same file"),
@@ -240,14 +247,15 @@ def test_flat_images_keep_their_power_and_need_their_scale(tmp_path):
 
 
 def test_full_sky_planes_give_their_kappa_and_no_b_in_all_21_placements(tmp_path):
-    kappa = save_sphere_plane(tmp_path / "plane1.fits", 256, 0.005, signs=(-1, 1))
+    kappa, q, u = sphere_plane(256, 0.005)
+    save_map(tmp_path / "plane1.fits", [kappa, -q, u], dtype=np.float32)
     suite = {
-        "kind": "sphere_planes",
+        "kind": "sphere_maps",
         "path": ".",
         "pattern": "plane{plane}.fits",
         "redshifts": [1.0],
     }
-    suite |= {"placements": 21, "signs": "des"}
+    suite |= {"placements": 21, "parameters": STATED}
     sections = {
         "maps": {"pixel_arcmin": 14.0, "smooth_arcmin": 0},
         "survey": {
@@ -271,10 +279,8 @@ def test_full_sky_planes_give_their_kappa_and_no_b_in_all_21_placements(tmp_path
     assert (
         overlaps(*plan.survey.footprint, plan.suites["main"].placements) - np.eye(21)
     ).max() < 0.1
-    for signs in "healpix", "hsc":
-        assert "signs" in str(
-            problems_of(tmp_path, suites={"main": suite | {"signs": signs}}, **sections)
-        )
+    save_map(tmp_path / "plane1.fits", [kappa, kappa, kappa], dtype=np.float32)
+    assert "under any signs" in str(problems_of(tmp_path, suites={"main": suite}, **sections))
 
 
 def test_psf_residuals_have_their_spectrum_and_are_shared_by_the_bins(tmp_path):

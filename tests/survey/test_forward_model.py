@@ -75,11 +75,11 @@ def test_the_kernel_is_equation_2():
         top, bottom = top + n * density * shear, bottom + n * density
     assert (views[0][2] < -0.2).any()  # So the floor on the density matters.
     observed = pixels % 7 > 0
-    noise = GaussianNoise(np.float32(0.01) * observed, observed, declustering=0.9)
+    noise = GaussianNoise(np.float32(0.01) * observed, observed)
     sums = source_sums(sky, viewer, [viewing], len(pixels))[0]
     ours = observed_shear(sums, viewing, [noise], [np.random.default_rng(0)])[0]
     drawn = noise.draw(np.random.default_rng(0))
-    expected = 1.1 * top / bottom * observed + 0.9 * drawn / np.sqrt(bottom)
+    expected = 1.1 * top / bottom * observed + drawn / np.sqrt(bottom)
     np.testing.assert_allclose(ours, expected, atol=1e-3 * np.std(top / bottom))
 
 
@@ -159,7 +159,14 @@ class TestRotatedGalaxies:
         drawn = np.array([noise.draw(rng) for _ in range(1500)])
         np.testing.assert_allclose((drawn**2).sum(1).mean(0), variance, rtol=0.1)
         np.testing.assert_array_equal(noise.observed, variance > 0)
-        np.testing.assert_allclose(noise.declustering, 0.97 * np.sqrt(1 - 0.1 * variance), 1e-6)
+        np.testing.assert_allclose(
+            noise.clustered(np.ones(7)), 0.97 * np.sqrt(1 - 0.1 * variance), 1e-6
+        )
+
+    def test_without_its_constants_f_keeps_the_catalogues_variance(self):
+        noise = RotatedGalaxies.of(np.arange(3), np.ones(3), np.ones(3), size=4, a=None, b=0)
+        variance = noise.clustered(np.float32([0.5, 1, 2, 0.01]))[:3] ** 2
+        np.testing.assert_allclose(variance, np.array([4, 2, 1]) * 3 / 7, rtol=1e-6)
 
     def test_f_applies_only_with_source_clustering(self):
         noise = RotatedGalaxies.of(np.arange(5), np.ones(5), np.ones(5), size=5, a=0.5, b=0)

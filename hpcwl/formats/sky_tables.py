@@ -1,4 +1,4 @@
-"""Source planes as square FITS images, and the table of their skies' cosmologies."""
+"""Tables that go with simulated skies: their cosmologies, and the galaxies of SLICS."""
 
 from pathlib import Path
 
@@ -6,21 +6,21 @@ import numpy as np
 
 from hpcwl.arrays import Floats
 from hpcwl.errors import refuse
-from hpcwl.formats import fits
+from hpcwl.formats.tables import open_table
 from hpcwl.formats.text import read_table
 from hpcwl.skies.design import COSMOLOGICAL
 
+_SLICS_COLUMNS = "x_arcmin", "y_arcmin", "shear1", "shear2"
 
-def read_image(path: Path) -> tuple[Floats, float | None]:
-    """The primary image, and its side in degrees if the header gives it as ANGLE."""
-    with fits.opened(path) as extensions:
-        shape = extensions[0].shape
-        if len(shape) != 2 or shape[0] != shape[1]:
-            raise refuse(path, f"has a primary image of shape {shape}.", "Give a square map.")
-        image, side_deg = extensions[0].data.astype(np.float64), extensions[0].header.get("ANGLE")
-    if bad := np.count_nonzero(~(abs(image) < 1e29)):
-        raise refuse(path, f"has {bad} pixels that are NaN or UNSEEN.", "Give a whole map.")
-    return image, side_deg
+
+def read_slics_galaxies(path: Path, *, read: bool) -> Floats:
+    """(4, galaxies): x and y in arcmin and the noise-free shear; none of them unless `read`."""
+    table = open_table(path)
+    names = [table.find(name) or "" for name in _SLICS_COLUMNS]
+    if not all(names):
+        raise refuse(path, f"lacks one of {', '.join(_SLICS_COLUMNS)}.", "Is it the right file?")
+    parts = [table.read(part, names) for part in table.parts(names) if read]
+    return np.concatenate([np.empty((4, 0)), *parts], axis=1)
 
 
 def read_cosmologies(path: Path) -> tuple[list[int], dict[str, Floats]]:
