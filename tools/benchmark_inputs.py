@@ -58,8 +58,7 @@ def time_shell() -> None:
     seconds, results = {}, []
     for name, reduce in (
         ("healpy.ud_grade", lambda: hp.ud_grade(counts, 512, dtype=np.float64)),
-        ("hpcwl, first shell", lambda: regrade(counts, 512)),
-        ("hpcwl, later shells", lambda: regrade(counts, 512)),
+        ("hpcwl", lambda: regrade(counts, 512)),
     ):
         start = time.process_time()
         results.append(reduce())
@@ -83,9 +82,8 @@ def main() -> None:
         for millions in arguments.millions:
             write_catalogue(catalogue := Path(folder, "galaxies.fits"), millions)
             for nside in arguments.nside:
-                print(
-                    f"{millions} million galaxies, nside {nside}: {time_map(catalogue, nside, arguments.ranks)}"
-                )
+                cost = time_map(catalogue, nside, arguments.ranks)
+                print(f"{millions} million galaxies, nside {nside}: {cost}")
     time_shell()
 
 

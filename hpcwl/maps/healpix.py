@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 import ducc0
+import healpy as hp
 import numba
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import j0
 
 from hpcwl.arrays import Floats
@@ -33,30 +33,47 @@ def regrade(values: np.ndarray, nside: int) -> Floats:
     if given == nside:
         return values.astype(np.float64)
     if given < nside:
-        return values.astype(np.float64)[_parents(nside, given)]
+        return hp.ud_grade(values.astype(np.float64), nside)
     native = values.astype(values.dtype.newbyteorder("="), copy=False)
-    return _sum_into(native, _parents(given, nside), 12 * nside**2) * (nside / given) ** 2
-
-
-@lru_cache(maxsize=1)
-def _parents(fine: int, coarse: int) -> NDArray[np.int32]:
-    """The coarse RING pixel that holds each fine one."""
-    nested = ducc0.healpix.Healpix_Base(fine, "RING").ring2nest
-    coarse_ring = ducc0.healpix.Healpix_Base(coarse, "RING").nest2ring(np.arange(12 * coarse**2))
-    parents = np.empty(12 * fine**2, np.int32)
-    chunk = min(len(parents), 3 << 18)
-    for start in range(0, len(parents), chunk):
-        cells = nested(np.arange(start, start + chunk)) // (fine // coarse) ** 2
-        parents[start : start + chunk] = coarse_ring[cells]
-    return parents
+    return _sum_children(native, given, nside) * (nside / given) ** 2
 
 
 @numba.njit(cache=True)
-def _sum_into(values: np.ndarray, parents: NDArray[np.int32], size: int) -> Floats:
-    sums = np.zeros(size)
-    for pixel in range(len(values)):
-        sums[parents[pixel]] += values[pixel]
-    return sums
+def _diagonal(nside: int, face: int, total: int) -> tuple[int, int, int, int, int]:
+    """The pixels of a base face with x + y = `total` follow each other along one ring.
+
+    Returns their first x and their number, the ring's start and length, and their place in it.
+    """
+    x = max(total - nside + 1, 0)
+    ring = (2 + face // 4) * nside - total - 1
+    quarter = min(ring, nside, 4 * nside - ring)
+    if ring < nside:
+        start, staggered = 2 * ring * (ring - 1), 0
+    elif ring > 3 * nside:
+        start, staggered = 12 * nside**2 - 2 * quarter * (quarter + 1), 0
+    else:
+        start, staggered = 2 * nside * (2 * ring - nside - 1), (ring - nside) % 2
+    octant = 2 * (face % 4) + (face // 4 != 1)
+    place = (octant * quarter + 2 * x - total + 1 + staggered) // 2 - 1
+    return x, total - 2 * x + 1, start, 4 * quarter, place
+
+
+@numba.njit(cache=True)
+def _sum_children(values: np.ndarray, fine: int, coarse: int) -> Floats:
+    """Reads the fine map along its rings, so it needs neither a table nor a reordered copy."""
+    shift, out = round(np.log2(fine / coarse)), np.empty(12 * coarse**2)
+    for face in range(12):
+        sums = np.zeros((coarse, coarse + 1))  # The spare column keeps rows off one cache line.
+        for total in range(2 * fine - 1):
+            x, count, start, length, place = _diagonal(fine, face, total)
+            for i in range(count):
+                pixel = start + place + i + length * (place + i < 0)
+                sums[(x + i) >> shift, (total - x - i) >> shift] += values[pixel]
+        for total in range(2 * coarse - 1):
+            x, count, start, length, place = _diagonal(coarse, face, total)
+            for i in range(count):
+                out[start + (place + i) % length] = sums[x + i, total - x - i]
+    return out
 
 
 @lru_cache(maxsize=4)

@@ -82,7 +82,7 @@ def test_pixel_window_is_what_averaging_does_to_a_map():
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "i4", ">f4"])
-@pytest.mark.parametrize("nside", [2, 16, 64])
+@pytest.mark.parametrize("nside", [1, 2, 8, 16, 64])
 def test_regrading_neither_overflows_nor_truncates(dtype, nside):
     values = np.random.default_rng(2).integers(200, 256, 12 * 16**2).astype(dtype)
     np.testing.assert_allclose(regrade(values, nside), hp.ud_grade(values.astype(float), nside))
