@@ -14,7 +14,7 @@ from hpcwl.arrays import Floats
 from hpcwl.errors import refuse
 from hpcwl.formats import fits
 from hpcwl.formats.files import reading, require_size, suffix_of
-from hpcwl.formats.text import parse_table, read_text
+from hpcwl.formats.text import parse_table, read_text, without_error_cells
 
 Part = tuple[int, int]
 PART_ROWS = 1 << 20
@@ -181,7 +181,7 @@ class TextColumns(Table):
         return cut_up(0, self._size, self._size if fits.is_compressed(self.path) else PART_BYTES)
 
     def read(self, part: Part, names: Sequence[str]) -> list[Floats]:
-        text, mark = self._text(part), re.escape(self._separator)
+        text, mark = without_error_cells(self._text(part)), re.escape(self._separator)
         if not part[0]:
             text = text.split("\n", self._first_line - 1)[-1]
         if self._separator != ",":

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,6 +69,11 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES, part: tuple[int, int] | 
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def without_error_cells(text: str) -> str:
+    """With a spreadsheet's #DIV/0! and the like as NaN, so that they do not start a comment."""
+    return re.sub(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)", "nan", text)
+
+
 def read_table(path: Path) -> TextTable:
     return parse_table(path, read_text(path))
 
@@ -77,7 +83,9 @@ def parse_table(path: Path, text: str) -> TextTable:
 
     Blank rows and # comments are skipped, and so are titles above the first row of numbers.
     """
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [
+        (n, line) for n, line in enumerate(without_error_cells(text).split("\n"), 1) if line.strip()
+    ]
     data = [line for _, line in lines if not line.lstrip().startswith("#")]
     middle = data[len(data) // 2].split("#")[0].strip(" ") if data else ""
     separator = next((mark for mark in ";\t|," if mark in middle), " ")
@@ -96,7 +104,9 @@ def parse_table(path: Path, text: str) -> TextTable:
     if not rows:
         raise refuse(path, "has no rows of numbers.", "Give one row a line, with one separator.")
     width = min(len(cells) for _, cells in rows)
-    names = next((cells for cells in reversed(above) if len(cells) >= width), [])
+    # Names differ from each other, which a row of units below them seldom does.
+    headers = [cells for cells in above if len(cells) >= width]
+    names = next((c for c in headers[::-1] if len(set(c) - {""}) == sum(map(bool, c))), [])
     return TextTable(path, names, rows, separator)
 
 

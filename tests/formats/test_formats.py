@@ -27,6 +27,7 @@ CLEAN = "0.1 1.5 4\n0.2 2.5 5\n0.3 0.5 6\n"
         + ";;\n",
         "# z a b\n" + CLEAN.replace(" ", "\t").replace("5\n", "5 # peak\n\n"),
         '"z","a","b"\n"0.3","0.5","6"\n"0.2","2.5","5"\n"0.1","1.5","4"',
+        "a z b\n- - -\n1.5 0.1 4\n2.5 0.2 5\n0.5 0.3 6",
         "Z_LOW Z_MID Z_HIGH BIN1 BIN2\n"
         "0.05 0.1 0.15 1.5 4\n0.15 0.2 0.25 2.5 5\n0.25 0.3 0.35 0.5 6",
     ],
@@ -42,6 +43,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     ("text", "words"),
     [
         (CLEAN.replace("2.5", "2.5x"), "line 2, column 2"),
+        (CLEAN.replace("0.2", "#DIV/0!"), "line 2, column 1"),
         (CLEAN.replace("0.1", "O.1"), "line 1, column 1"),
         (CLEAN.replace(" 6", ""), "line 3, column 3"),
         (CLEAN.replace(" 4", ""), "line 1, column 3"),
