@@ -21,6 +21,7 @@ from hpcwl.errors import InputError
 from hpcwl.formats.healpix import Ordering
 from hpcwl.formats.text import read_table
 from hpcwl.options import Distinct, Options
+from hpcwl.skies.lognormal import SHIFT
 from hpcwl.skies.placements import MOST_PLACEMENTS, Scheme
 from hpcwl.theory.cosmology import Nonlinear
 
@@ -100,6 +101,8 @@ class Lognormal(SuiteBase):
     """The number of shells, evenly spaced in scale factor."""
     z_max: float = Field(3.0, gt=0, le=10)
     """Where the last shell ends."""
+    shift: float = Field(SHIFT, ge=0.3, le=100)
+    """Overdensities stay above minus this. The default gives gravity's skewness; 1 gives less."""
     nonlinear: Nonlinear = "takahashi"
     """CAMB's model of the nonlinear power spectrum."""
     matched: bool = False

@@ -73,7 +73,7 @@ class SuitePlan:
 
     def shell_theory(self, row: int, lmax: int) -> ShellTheory:
         assert isinstance(self.options, Lognormal)
-        cone = self.options.model_dump(include={"shells", "z_max", "nonlinear"})
+        cone = self.options.model_dump(include={"shells", "z_max", "shift", "nonlinear"})
         return ShellTheory(cosmology=self.cosmology(row), lmax=lmax, **cone)
 
     def viewing(self, row: int) -> Viewing:

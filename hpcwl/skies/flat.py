@@ -34,7 +34,7 @@ def lognormal_planes(theory: ShellTheory, grid: Grid, rng: np.random.Generator) 
     for shell, (amplitude, variance) in enumerate(_gaussian_amplitudes(theory, grid)):
         modes = ducc0.fft.r2c(rng.standard_normal(grid.shape, np.float32)) * amplitude
         gaussian = ducc0.fft.c2r(modes, lastsize=grid.shape[1], forward=False, inorm=2)
-        shells[shell] = with_shear(np.exp(gaussian - np.float32(variance / 2)) - 1)
+        shells[shell] = with_shear(theory.shift * (np.exp(gaussian - np.float32(variance / 2)) - 1))
         a_sum += np.float32(weights[shell, 0]) * shells[shell]
         b_sum += np.float32(weights[shell, 1]) * shells[shell]
         np.multiply(
@@ -49,7 +49,9 @@ def _gaussian_amplitudes(theory: ShellTheory, grid: Grid) -> list[tuple[Singles,
     """For each shell, the filter that turns white noise into its log density, and its variance."""
     space, z_edges, power = shell_theory(theory)
     ly, lx = grid.multipoles(half=True)
-    window = _pixel_window(ly, lx, grid.pixel_radians) ** 2 / grid.pixel_radians**2
+    window = (
+        _pixel_window(ly, lx, grid.pixel_radians) ** 2 / (theory.shift * grid.pixel_radians) ** 2
+    )
     # All shells interpolate between the same 512 multipoles, evenly spaced in their logarithm.
     ell = np.geomspace(10, 1.5 * np.pi / grid.pixel_radians, 512)
     position = np.interp(np.log(np.hypot(ly, lx) + 1), np.log(ell + 1), np.arange(len(ell)))

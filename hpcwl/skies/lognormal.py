@@ -23,6 +23,10 @@ from hpcwl.theory.cosmology import (
 )
 from hpcwl.theory.limber import shell_spectrum
 
+# A shifted lognormal has <delta^3> / <delta^2>^2 = 3 / shift. For a projected field of spectral
+# index n, perturbation theory gives 36/7 - 3 (n + 2) / 2, about 4.5 on the scales of lensing.
+SHIFT = 0.67
+
 
 @dataclass(frozen=True, kw_only=True)
 class ShellTheory:
@@ -32,6 +36,7 @@ class ShellTheory:
     shells: int
     z_max: float
     lmax: int
+    shift: float = SHIFT
     nonlinear: Nonlinear = "takahashi"
 
 
@@ -67,11 +72,12 @@ def lognormal_sky(theory: ShellTheory, nside: int, *key: int | str) -> ShellSky:
     """The full-sky realisation whose streams start with `key`: (seed, suite, sky)."""
     space, z_edges, _ = shell_theory(theory)
     spectra, band = _gaussian_spectra(theory, nside), Band.whole(nside)
-    return ShellSky(
-        space,
-        z_edges,
-        lambda shell: lognormal_shell(spectra[shell], band, stream(*key, shell, "density")),
-    )
+
+    def overdensity(shell: int) -> Alm:
+        rng = stream(*key, shell, "density")
+        return np.float32(theory.shift) * lognormal_shell(spectra[shell], band, rng)
+
+    return ShellSky(space, z_edges, overdensity)
 
 
 @lru_cache(maxsize=1)
@@ -79,6 +85,8 @@ def _gaussian_spectra(theory: ShellTheory, nside: int) -> list[Floats]:
     space, z_edges, power = shell_theory(theory)
     ell, window = np.arange(theory.lmax + 1.0), pixel_window(nside, theory.lmax)
     return [
-        gaussian_spectrum(shell_spectrum(near, far, ell, space, power) * window**2)
+        gaussian_spectrum(
+            shell_spectrum(near, far, ell, space, power) * (window / theory.shift) ** 2
+        )
         for near, far in pairwise(z_edges)
     ]

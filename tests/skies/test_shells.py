@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -5,11 +6,17 @@ import glass
 import healpy as hp
 import numpy as np
 from scipy.stats import skew
-from support import COSMOLOGY, ccl_cosmology
+from support import COSMOLOGY, ccl_cosmology, real_data
 
-from hpcwl.maps.harmonics import Band, kaiser_squires, synthesise
+from hpcwl.maps.harmonics import Band, analyse_scalar, kaiser_squires, synthesise
 from hpcwl.skies.design import even_share, sobol_points
-from hpcwl.skies.lognormal import ShellTheory, gaussian_spectrum, lognormal_shell, lognormal_sky
+from hpcwl.skies.lognormal import (
+    SHIFT,
+    ShellTheory,
+    gaussian_spectrum,
+    lognormal_shell,
+    lognormal_sky,
+)
 from hpcwl.skies.placements import SHIFTS, SkyViewer
 from hpcwl.survey.redshifts import Sources
 from hpcwl.survey.sphere import source_sums
@@ -76,3 +83,19 @@ def test_a_design_keeps_its_first_points_and_both_halves_fill_the_cube():
     for half in points[chosen], points[~chosen]:
         np.testing.assert_allclose(half.mean(0), 0.5, atol=0.06)
     assert abs(points[::2].mean(0) - 0.5).max() > 0.06  # Why every other sky would not do.
+
+
+def test_the_default_shift_gives_the_skewness_of_an_n_body_map():
+    pixels, band = np.arange(12 * 256**2), Band.whole(256)
+    n_body = hp.read_map(real_data() / "sphere_maps/allskymap_nres08r081_zs9_mag.fits")
+    cosmology = replace(COSMOLOGY, Omega_m=0.279, S8=0.791, w=-1)
+    viewing = Viewing(placement=0, sources=[Sources.plane(0.5078)], m=[0])
+    ratios = []
+    for shift in SHIFT, 1:
+        theory = ShellTheory(cosmology=cosmology, shells=8, z_max=0.5078, lmax=512, shift=shift)
+        viewer = SkyViewer(256, 512, pixels, list(SHIFTS[:1]))
+        shear = source_sums(lognormal_sky(theory, 256, 0), viewer, [viewing], len(pixels))[0, 0, :2]
+        ours, theirs = kaiser_squires(shear, 512, band)[0], analyse_scalar(n_body, 512, band)
+        ratios.append(skew(synthesise(ours, 512, band)) / skew(synthesise(theirs, 512, band)))
+    print("skewness over the N-body map's, with the default shift and with 1:", np.round(ratios, 2))
+    assert abs(ratios[0] - 1) < 0.2 < 1 - ratios[1]

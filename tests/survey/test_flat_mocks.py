@@ -49,7 +49,7 @@ def test_adding_distortions_is_the_complex_reduced_shear_formula(epsilon, g1, g2
     )
 
 
-def unmasked_spectra(tmp_path, skies, **parameters):
+def unmasked_spectra(tmp_path, skies, options, **parameters):
     """Mock over Limber spectra, on a field that fills its 400 x 400 grid."""
     half = 399.5 * 0.88 / 120
     plan = plan_of(
@@ -58,7 +58,9 @@ def unmasked_spectra(tmp_path, skies, **parameters):
         survey=flat_survey(
             [[-half * 0.999, half * 0.999, -half * 0.998, half * 0.998]], density=30, sigma_e=0
         ),
-        suites={"main": lognormal(skies, shells=20, w=COSMOLOGY.w, b_source=0, **parameters)},
+        suites={
+            "main": lognormal(skies, shells=20, w=COSMOLOGY.w, b_source=0, **parameters) | options
+        },
         statistics={"power": {"bands": 4}},
     )
     assert plan.survey.layout.masks[0].mean() > 0.99
@@ -71,17 +73,15 @@ def unmasked_spectra(tmp_path, skies, **parameters):
     return band_ratios(plan, vectors_of(plan), theory * window)
 
 
-@pytest.mark.parametrize(
-    ("skies", "a_ia"),
-    [
-        (40, 1.0),
-        pytest.param(200, 0.0, marks=pytest.mark.slow),
-        pytest.param(200, 1.0, marks=pytest.mark.slow),
-    ],
-)
-def test_noise_free_flat_spectra_follow_limber(tmp_path, skies, a_ia):
-    ratios = unmasked_spectra(tmp_path, skies, A_IA=a_ia)
-    print(f"\nflat spectra over Limber, {skies} skies, A_IA = {a_ia}:", ratios.round(3))
+def test_nearly_gaussian_flat_skies_follow_limber_with_alignment(tmp_path):
+    # Without skewness, reduced shear adds no power.
+    np.testing.assert_allclose(unmasked_spectra(tmp_path, 30, {"shift": 100}, A_IA=1), 1, atol=0.04)
+
+
+@pytest.mark.slow
+def test_noise_free_flat_spectra_follow_limber(tmp_path):
+    ratios = unmasked_spectra(tmp_path, 200, {})
+    print("\nflat spectra over Limber:", ratios.round(3))
     np.testing.assert_allclose(ratios, 1, atol=0.05)
 
 
