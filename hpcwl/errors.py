@@ -49,7 +49,7 @@ def collecting(problems: list[Problem]) -> Iterator[None]:
 def explained(where: str, error: ValueError) -> Problem:
     """A problem from a ValueError, whose last sentence is its remedy."""
     cause, _, remedy = str(error).rpartition(". ")
-    return Problem(where, cause + ".", remedy)
+    return Problem(where, f"{cause}.", remedy) if cause else Problem(where, remedy, "Check it.")
 
 
 @contextmanager

@@ -54,7 +54,7 @@ class Observation(Options):
     draws: Distinct[NonNegativeInt] | Literal["all"] = (0,)
     """Mocks: draw numbers from 0, or "all"."""
     shear: Several[Input] | None = None
-    """Maps: for each bin, a HEALPix file whose first two columns are the shear."""
+    """Maps: for each bin, a HEALPix file with the two components of the shear."""
     signs: Signs | None = None
     """Required with shear, as for a catalogue."""
     convergence: Several[Input] | None = None

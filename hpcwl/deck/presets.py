@@ -103,6 +103,13 @@ _TAKAHASHI_REDSHIFTS = (
     *(1.7784, 1.9121, 2.0548, 2.2072, 2.3704, 2.5455, 2.7338, 2.9367, 3.1559, 3.3932, 3.6507),
     *(3.9309, 4.2366, 4.5711, 4.9382, 5.3423),
 )
+# One every 102.5 Mpc/h, half of its box.
+_KAPPATNG_REDSHIFTS = (
+    *(0.034, 0.070, 0.105, 0.142, 0.179, 0.216, 0.255, 0.294, 0.335, 0.376),
+    *(0.418, 0.462, 0.506, 0.552, 0.599, 0.648, 0.698, 0.749, 0.803, 0.858),
+    *(0.914, 0.973, 1.034, 1.097, 1.163, 1.231, 1.302, 1.375, 1.452, 1.532),
+    *(1.615, 1.703, 1.794, 1.889, 1.989, 2.094, 2.203, 2.319, 2.440, 2.568),
+)
 
 SUITES: dict[str, dict[str, Any]] = {
     "takahashi": {
@@ -115,6 +122,7 @@ SUITES: dict[str, dict[str, Any]] = {
         "kind": "flat_maps",
         "pattern": "LP{sky:03d}/LP{sky:03d}_run{placement:03d}_maps.hdf5:z{plane:02d}/kappa",
         "format": "kappatng",
+        "redshifts": _KAPPATNG_REDSHIFTS,
         "side_deg": 5.0,
         "first_number": 1,
         "parameters": _TNG,

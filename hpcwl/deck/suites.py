@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,7 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     ValidationInfo,
-    field_validator,
+    model_validator,
 )
 
 from hpcwl.deck.catalogue import CatalogueFormat
@@ -39,13 +39,12 @@ def _checked_pattern(pattern: str) -> str:
 
 
 def _listed(given: Any, info: ValidationInfo) -> Any:
-    """Redshifts may be given as a text file of one column."""
+    """Redshifts may be given as a text file, of one column or with one named z."""
+    if not isinstance(given, str):
+        return given
     try:
-        return (
-            read_table(located(Path(given), info)).column(0).tolist()
-            if isinstance(given, str)
-            else given
-        )
+        table = read_table(located(Path(given), info))
+        return table.column(0 if table.width == 1 else "z").tolist()
     except InputError as error:
         raise ValueError(f"{error.problems[0].cause} {error.problems[0].remedy}") from error
 
@@ -181,14 +180,22 @@ class Planes(Files):
     scale: float = 1.0
     """A factor on the maps."""
 
-    @field_validator("planes")
-    @classmethod
-    def _listed_planes(cls, planes: tuple[int, ...], info: ValidationInfo) -> tuple[int, ...]:
-        if "redshifts" in info.data and max(planes) > len(info.data["redshifts"] or ()):
+    @model_validator(mode="after")
+    def _planes_are_known(self) -> Self:
+        count = len(self.redshifts or ())
+        if not count and re.search(r"\{(plane|z)", self.pattern):
+            raise ValueError("its pattern names source planes. Give their redshifts.")
+        if count and "{bin" in self.pattern:
+            raise ValueError("its pattern names bins, which have no redshifts. Use {plane}.")
+        if max(self.planes or [0]) > count:
+            raise ValueError("a plane has no redshift. List those of all planes up to the last.")
+        public = SUITES.get(self.preset or "", {}).get("redshifts", ())
+        if any(abs(a - b) > 0.01 for a, b in zip(public, self.redshifts or (), strict=False)):
             raise ValueError(
-                f"plane {max(planes)} has no redshift. List all up to it in redshifts."
+                f"its redshifts are not those of planes 1, 2, ... of {self.preset}. "
+                "Leave them out, and choose with planes."
             )
-        return planes
+        return self
 
 
 class SpherePlanes(Planes):

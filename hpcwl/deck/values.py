@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 def _expanded(path: Path, info: ValidationInfo) -> Path:
-    expanded = Path(os.path.expandvars(path)).expanduser()
+    expanded = Path(os.path.expanduser(os.path.expandvars(path)))  # noqa: PTH111 (it never raises)
     place = ((info.context or {}).get("folder", Path()) / expanded).resolve()
     if "$" in str(expanded) and not place.exists():
         raise ValueError(f'"{path}" names a variable that is not set. Set that variable.')
@@ -41,7 +41,16 @@ def located(path: Path, info: ValidationInfo) -> Path:
 Input = Annotated[Path, AfterValidator(located)]
 """An existing file or folder."""
 
-Output = Annotated[Path, AfterValidator(_expanded)]
+
+def _folder(path: Path, info: ValidationInfo) -> Path:
+    place = _expanded(path, info)
+    if not next(part for part in (place, *place.parents) if part.exists()).is_dir():
+        raise ValueError(f'"{path}" is a file, or lies in one. Give a folder.')
+    return place
+
+
+Output = Annotated[Path, AfterValidator(_folder)]
+"""A folder that need not exist yet."""
 
 Several = Annotated[
     tuple[T, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])

@@ -1,9 +1,10 @@
 """HEALPix maps: FITS tables, bare arrays, and the source planes of Takahashi et al. (2017)."""
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,10 @@ from hpcwl.maps.healpix import nside_of, regrade
 
 Ordering = Literal["RING", "NESTED"]
 LARGEST_NSIDE = 8192
+_SHEAR_NAMES = [
+    *(("Q" + end, "U" + end) for end in ("", "_POLARISATION", "_STOKES")),
+    *((start + "1", start + "2") for start in ("G", "E", "GAMMA")),
+]
 # Fortran splits records of over 2 GB. These are the lengths of the first piece and of the others.
 TAKAHASHI_PIECES = 536_870_908, 536_870_910
 
@@ -32,6 +37,8 @@ class SkyFile:
     columns: list[list[np.ndarray]]  # Each map as consecutive two-dimensional pieces.
     names: list[str]
     listed: Ints | None = None  # The pixels of a partial sky.
+    bins: int = 1  # How many of the first maps are redshift bins of one quantity.
+    equatorial: bool = True  # Unless the file says otherwise.
 
     def __post_init__(self) -> None:
         size = sum(piece.size for piece in self.columns[0])
@@ -45,7 +52,7 @@ class SkyFile:
     def require(self, columns: int) -> None:
         if len(self.columns) < columns:
             cause = f"holds only {len(self.columns)} of the {columns} maps needed."
-            raise refuse(self.path, cause, "Give the shear as two columns, after any kappa.")
+            raise refuse(self.path, cause, "Give kappa and the two components of its shear.")
 
     def read(self, column: int) -> np.ndarray:
         """A whole map in RING order, with NaN where nothing was observed."""
@@ -78,13 +85,22 @@ def open_sky(path: Path, ordering: Ordering | None = None) -> Iterator[SkyFile]:
     """`ordering` is for files that do not state their own."""
     if fits.is_fits(path):
         with fits.opened(path) as extensions:
-            yield _fits_sky(path, fits.first_table(extensions, path), ordering)
+            first = fits.first_table(extensions, path)
+            bins = [one for one in extensions if re.fullmatch(r"BIN\d+", one.name)]
+            skies = [_fits_sky(path, table, ordering) for table in bins or [first]]
+            if len(skies) > 1:  # From `hpcwl map`: E of each bin, then the first bin's others.
+                columns = [sky.columns[0] for sky in skies] + skies[0].columns[1:]
+                names = ["E"] * len(skies) + skies[0].names[1:]
+                skies = [replace(skies[0], columns=columns, names=names, bins=len(skies))]
+            yield skies[0]
     elif suffix_of(path) == ".npy":
         with reading(path, "HEALPix array"):
             maps = np.atleast_2d(np.load(path, mmap_mode="r", allow_pickle=False))
             nside = nside_of(maps.shape[-1])
         columns = [[row[:, None]] for row in maps.reshape(-1, maps.shape[-1])]
-        yield SkyFile(path, nside, _is_nested(path, ordering), columns, [""] * len(columns))
+        yield SkyFile(
+            path, nside, _is_nested(path, ordering), columns, [""] * len(columns), bins=len(columns)
+        )
     else:
         with reading(path, "Takahashi source plane (.dat), FITS map or .npy array"):
             sky = _takahashi_sky(path)
@@ -110,10 +126,12 @@ def _fits_sky(path: Path, table: fits.fits.BinTableHDU, ordering: Ordering | Non
     nested = _is_nested(path, str(header.get("ORDERING", ordering)).strip().upper())
     data = fits.data_of(table, path)
     columns = [[data.field(i).reshape(len(data), -1)] for i in range(len(names))]
+    listed = None
     if str(header.get("INDXSCHM")).strip() == "EXPLICIT" or names[0] == "PIXEL":
-        listed = columns[0][0].ravel().astype(np.int64)
-        return SkyFile(path, nside, nested, columns[1:], names[1:], listed)
-    return SkyFile(path, nside, nested, columns, names)
+        listed, names = columns.pop(0)[0].ravel().astype(np.int64), names[1:]
+    frame = str(header.get("COORDSYS")).strip().upper()
+    equatorial = frame not in ("G", "E", "GALACTIC", "ECLIPTIC")
+    return SkyFile(path, nside, nested, columns, names, listed, equatorial=equatorial)
 
 
 def _takahashi_sky(path: Path) -> SkyFile:
@@ -140,10 +158,23 @@ def _takahashi_sky(path: Path) -> SkyFile:
 
 
 def read_maps(path: Path, columns: int = 1, ordering: Ordering | None = None) -> np.ndarray:
-    """The first maps as (columns, npix) in RING order, with NaN where nothing was observed."""
+    """One map, or the two of a shear, as (columns, npix) in RING order; NaN where unobserved."""
     with open_sky(path, ordering) as sky:
-        sky.require(columns)
-        return np.array([sky.read(column) for column in range(columns)])
+        if sky.bins > columns:
+            raise refuse(path, f"holds {sky.bins} maps.", "Give a file for each bin.")
+        return np.array(
+            [sky.read(column) for column in (_shear_columns(sky) if columns == 2 else [0])]
+        )
+
+
+def _shear_columns(sky: SkyFile) -> list[int]:
+    for pair in _SHEAR_NAMES:
+        if set(pair) <= set(sky.names):
+            return [sky.names.index(name) for name in pair]
+    if len(sky.columns) != 2:
+        cause = f"has {len(sky.columns)} columns, and none is clearly the shear."
+        raise refuse(sky.path, cause, "Give just two, or name them Q and U, or G1 and G2.")
+    return [0, 1]
 
 
 def as_mask(path: Path, values: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ class MetacalTable(Table):
             present = takewhile(lambda n: f"index/select_bin{n}" in file, count(1))
             self.bins = max(present, default=0)
             unsheared = file[f"{_GROUP}/unsheared"]
+            self.data_file = Path(unsheared.file.filename)
             self.names, self._rows = [*unsheared, "bin", "response"], len(unsheared["e_1"])
         if not self.bins:
             raise refuse(path, "has no index/select_bin1.", "Give DESY3_indexcat.h5.")

@@ -12,7 +12,8 @@ from hpcwl.formats.text import read_table
 from hpcwl.survey.redshifts import RedshiftTable
 from hpcwl.theory.cosmology import HIGHEST_REDSHIFT
 
-_EDGES = "z_low", "z_high", "z_min", "z_max"
+_EDGES = "z(lo|low|lower|min|left|hi|high|upper|max|right)"
+_CENTRES = "z(mid|centre|center)?|redshift"
 
 
 def read_nz(path: Path) -> RedshiftTable:
@@ -20,11 +21,24 @@ def read_nz(path: Path) -> RedshiftTable:
     if fits.is_fits(path):
         return _extensions(path, "NZ_(SOURCE|SAMPLE)")[0]
     table = read_table(path)
-    names = table.names if len(table.names) == table.width else [""] * table.width
-    kept = [i for i, name in enumerate(names) if name not in _EDGES]
-    z_column = next((i for i in kept if names[i] in ("z", "z_mid", "redshift")), 0)
-    densities = [table.column(i) for i in kept if i != z_column]
-    return _checked(path, table.column(z_column), np.array(densities))
+    names = (
+        [re.sub("[-_ ]", "", name) for name in table.names]
+        if len(table.names) == table.width
+        else []
+    )
+    edges = [i for i, name in enumerate(names) if re.fullmatch(_EDGES, name)]
+    centres = [i for i, name in enumerate(names) if re.fullmatch(_CENTRES, name)]
+    if len(edges) == 1 and not centres:
+        raise refuse(
+            path, f'has only the edge "{names[edges[0]]}".', "Give both edges, or centres."
+        )
+    z_columns = centres[:1] or edges or [0]
+    densities = [
+        table.column(i) for i in range(table.width) if i not in (*z_columns, *edges, *centres)
+    ]
+    return _checked(
+        path, np.mean([table.column(i) for i in z_columns], axis=0), np.array(densities)
+    )
 
 
 def read_realisations(path: Path) -> list[RedshiftTable]:

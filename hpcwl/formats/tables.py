@@ -175,6 +175,8 @@ class TextColumns(Table):
         self.path = path
         self._size = _MOST_UNPACKED_BYTES if fits.is_compressed(path) else path.stat().st_size
         head = parse_table(path, self._text((0, _HEAD_BYTES)))
+        if not head.names:
+            raise refuse(path, "has no row with one name for each column.", "Add one at the top.")
         self.names, self._separator, self._first_line = head.names, head.separator, head.rows[0][0]
 
     def parts(self, names: Sequence[str]) -> list[Part]:

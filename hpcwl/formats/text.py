@@ -13,6 +13,7 @@ from hpcwl.errors import refuse
 from hpcwl.formats.files import reading
 
 MOST_BYTES = 64 << 20
+_COMMA_NUMBER = r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ def parse_table(path: Path, text: str) -> TextTable:
     data = [line for _, line in lines if not line.lstrip().startswith("#")]
     middle = data[len(data) // 2].split("#")[0].strip(" ") if data else ""
     separator = next((mark for mark in ";\t|," if mark in middle), " ")
+    if re.fullmatch(rf"{_COMMA_NUMBER}( +{_COMMA_NUMBER})+", middle):
+        separator = " "
     decimal_comma = separator != ","
     above: list[list[str]] = []
     rows: list[tuple[int, list[str]]] = []
@@ -106,6 +109,8 @@ def parse_table(path: Path, text: str) -> TextTable:
     width = min(len(cells) for _, cells in rows)
     # Names differ from each other, which a row of units below them seldom does.
     headers = [cells for cells in above if len(cells) >= width]
+    if separator == " ":  # Any further word would shift the names.
+        headers = [cells for cells in headers if len(cells) <= max(len(row) for _, row in rows)]
     names = next((c for c in headers[::-1] if len(set(c) - {""}) == sum(map(bool, c))), [])
     return TextTable(path, names, rows, separator)
 

@@ -24,6 +24,10 @@ class Layout(ABC):
         return len(self.densities)
 
     @property
+    def sky_fraction(self) -> float:
+        return self.pixel_count * np.radians(self.pixel_arcmin / 60) ** 2 / (4 * np.pi)
+
+    @property
     @abstractmethod
     def pixel_count(self) -> int:
         """How many pixels are observed."""

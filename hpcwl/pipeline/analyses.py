@@ -46,6 +46,7 @@ def plan_analysis(
     suites: Mapping[str, SuitePlan],
     labels: Sequence[Label],
     observed_skies: Mapping[str, Ints],
+    sky_fraction: float,
 ) -> AnalysisPlan:
     """Fill an analysis in from [inference], its suite and the labels."""
 
@@ -62,8 +63,8 @@ def plan_analysis(
     if suite_name not in suites:
         raise refuse(where("suite"), f'"{suite_name}" is no suite.', suggestion(suite_name, suites))
     suite = suites[suite_name]
-    usual = dict.fromkeys([*filter(suite.varies, _USUAL_PARAMETERS), *options.responses])
-    parameters = options.parameters or tuple(usual)
+    named = options.parameters or filter(suite.varies, _USUAL_PARAMETERS)
+    parameters = tuple(dict.fromkeys([*named, *options.responses]))
     options = options.model_copy(update={"suite": suite_name, "parameters": parameters})
     problems: list[Problem] = []
     groups: list[Ints] = []
@@ -75,7 +76,9 @@ def plan_analysis(
         with collecting(problems):
             priors = _priors(f"analyses.{name}.priors", options, own.priors, shared.priors, suite)
         if options.likelihood == "gaussian":
-            mocks = plan_gaussian(where, options, suites, usable, sum(map(len, groups)))
+            mocks = plan_gaussian(
+                where, options, suites, usable, sum(map(len, groups)), sky_fraction
+            )
         else:
             mocks = _split(f"analyses.{name}", options, suite, usable(suite))
     if problems:

@@ -24,17 +24,20 @@ Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """As the built-in `map`, but free to use other ranks."""
 
 _DROP = "Correct them, or cut those galaxies with drop_bad = true (--drop-bad)."
-# What the values of a column must be, beyond finite.
+# What the values of a column must be. The wide limits catch markers such as -999 and UNSEEN.
 _RULES: dict[str, tuple[Callable[[Floats], Flags], str]] = {
     "ra": (lambda x: abs(x) <= 360, "within 360 degrees of 0"),
     "dec": (lambda x: abs(x) <= 90, "from -90 to 90 degrees"),
     "weight": (lambda x: (x >= 0) & (x < 1e30), "zero or more"),
     "e_rms": (lambda x: (x >= 0) & (x < 1), "from 0 to 1"),
-    "e_error": (lambda x: x >= 0, "zero or more"),
+    "e_error": (lambda x: (x >= 0) & (x < 50), "from 0 to 50"),
+    "m": (lambda x: abs(x) < 5, "from -5 to 5"),
     "bin": (lambda x: (x >= 1) & (x <= MOST_BINS) & (x == np.rint(x)), "bin numbers from 1"),
-    # Larger values are markers of failed measurements, such as -9999 or UNSEEN.
-    "e1": (lambda x: abs(x) < 50, "finite and of a plausible size"),
-    "e2": (lambda x: abs(x) < 50, "finite and of a plausible size"),
+    "response": (lambda x: abs(x) < 900, "from -900 to 900"),
+    **dict.fromkeys(
+        ("e1", "e2", "c1", "c2", "e1_intrinsic", "e2_intrinsic"),
+        (lambda x: abs(x) < 50, "from -50 to 50"),
+    ),
 }
 
 

@@ -18,7 +18,7 @@ from hpcwl.pipeline.catalogue import Mapper
 from hpcwl.pipeline.describe import describe
 from hpcwl.pipeline.mocks import make_mocks
 from hpcwl.pipeline.plan import Plan, make_plan
-from hpcwl.pipeline.resume import open_store
+from hpcwl.pipeline.resume import open_store, withdraw_report
 from hpcwl.pipeline.suites import Mocks
 
 
@@ -48,11 +48,14 @@ def run(deck: Path, settings: Sequence[str], folder: Path, until: str, world: Te
 
 def _start(deck: Path, settings: Sequence[str], folder: Path, mapper: Mapper) -> tuple[Plan, Flags]:
     plan = make_plan(deck, settings, mapper)
-    if (folder / "deck.toml").resolve() == deck.resolve() and not (folder / "mocks.h5").exists():
-        raise refuse(deck, "would be overwritten by the run's own copy.", "Use another -o folder.")
+    copy, text = folder / "deck.toml", dump_deck(plan.deck)
+    if copy.exists() and not (folder / "mocks.h5").exists():
+        raise refuse(copy, "would be overwritten by the run's own deck.", "Use another -o folder.")
     try:
         finished = open_store(folder / "mocks.h5", plan)
-        write_text(folder / "deck.toml", dump_deck(plan.deck))
+        if not copy.exists() or copy.read_bytes() != text.encode():
+            withdraw_report(folder)
+            write_text(copy, text)
     except OSError as error:
         raise refuse(folder, f"cannot be written ({error}).", "Use another -o folder.") from error
     print(describe(plan), flush=True)

@@ -8,6 +8,7 @@ import numpy as np
 from hpcwl.arrays import Flags, Floats
 from hpcwl.deck.load import suggestion
 from hpcwl.deck.models import Analysis, Response
+from hpcwl.deck.suites import FlatPlanes
 from hpcwl.errors import InputError, Problem, collecting, refuse
 from hpcwl.inference import gaussian
 from hpcwl.inference.emulator import Emulator, noise_share, term_count
@@ -61,6 +62,7 @@ def plan_gaussian(
     suites: Mapping[str, SuitePlan],
     usable: Callable[[SuitePlan], Flags],
     entries: int,
+    sky_fraction: float,
 ) -> GaussianMocks:
     """`options` has its suite and parameters filled in; `where` gives the full key of an option."""
     if options.fiducial not in suites:
@@ -89,7 +91,7 @@ def plan_gaussian(
     )
     emulated = [name for name in parameters if name not in options.responses]
     with collecting(problems):
-        _check_fiducial(where("fiducial"), plan, emulated, entries)
+        _check_fiducial(where("fiducial"), plan, emulated, entries, sky_fraction)
     with collecting(problems):
         _check_order(where("order"), plan, emulated)
     if problems:
@@ -145,13 +147,35 @@ def _response(
     return exponential, by_step
 
 
-def _check_fiducial(where: str, plan: GaussianMocks, emulated: Sequence[str], entries: int) -> None:
+def _check_fiducial(
+    where: str, plan: GaussianMocks, emulated: Sequence[str], entries: int, sky_fraction: float
+) -> None:
     suite = plan.fiducial.suite
     if varying := [name for name in {*COSMOLOGICAL, *emulated} if suite.varies(name)]:
         cause = f'suite "{suite.name}" varies {", ".join(sorted(varying))}.'
         raise refuse(where, cause, "Fix the cosmology and the emulated parameters in it.")
-    # Further draws of the noise repeat the cosmic variance, so they do not count.
-    independent = len({suite.mock_key(row)[:-1] for row in plan.fiducial.rows})
+    known = {
+        *plan.parameters,
+        "sigma_8",
+        "nz_realisation",
+        *(["S8"] if "sigma_8" in emulated else []),
+    }
+    stored = [name for name in suite.parameters.dtype.names or () if name not in known]
+    if lost := [
+        name for name in stored if plan.varied.suite.varies(name) and not suite.varies(name)
+    ]:
+        raise refuse(
+            where,
+            f"nothing would marginalise {', '.join(lost)}, which only the emulated suite varies.",
+            "Infer them, draw them in the fiducial suite too, or fix them in the emulated one.",
+        )
+    # Further draws repeat the cosmic variance, and so do placements that share a map.
+    per_sky = suite.options.placements
+    if suite.placements:
+        per_sky = min(per_sky, max(int(1 / sky_fraction), 1))
+    elif isinstance(suite.options, FlatPlanes) and not suite.files_per_placement:
+        per_sky = 1
+    independent = per_sky * len({suite.sky_key(row) for row in plan.fiducial.rows})
     if independent < entries + gaussian.SPARE_MOCKS or (suite.matched and suite.index["sky"].any()):
         raise refuse(
             where,

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from hpcwl.arrays import Flags, Floats
+from hpcwl.deck.catalogue import MOST_BINS
 from hpcwl.deck.load import apply_setting, checked
 from hpcwl.deck.models import Statistics
 from hpcwl.deck.values import Input
@@ -108,7 +109,11 @@ def _is_healpix(path: Path) -> bool:
             return not any(one.is_image and one.shape for one in extensions)
     if suffix_of(path) == ".npy":
         with reading(path, "array"):
-            return np.load(path, mmap_mode="r", allow_pickle=False).ndim == 1
+            *rows, length = np.load(path, mmap_mode="r", allow_pickle=False).shape
+        # A few very long rows of 12 nside^2 values are bins, not a flat map.
+        return not rows or (
+            rows[0] <= MOST_BINS and len(rows) == 1 and length in 12 * 4 ** np.arange(4, 14)
+        )
     return path.name.endswith(".mag.dat")
 
 
@@ -147,22 +152,22 @@ def _observed(path: Path, values: np.ndarray, mask: np.ndarray | None) -> Flags:
 
 def _sphere_maps(path: Path, request: Request) -> MassMaps:
     with open_sky(path, request.ordering) as sky:
-        nside, values = sky.nside, sky.read(0)
+        nside, values = sky.nside, np.array([sky.read(index) for index in range(sky.bins)])
         own_mask = sky.read(sky.names.index("MASK")) if "MASK" in sky.names[1:] else None
     with unsuitable(path):
         check_band_limit(nside, lmax := request.lmax or 2 * nside)
     mask = read_coverage(request.mask, nside, request.ordering) if request.mask else own_mask
-    observed = _observed(path, values[None], mask)
+    observed = _observed(path, values, mask)
     layout = SphereLayout(
         nside=nside,
         lmax=lmax,
-        densities=(1.0,),
+        densities=(1.0,) * len(values),
         pixels=np.flatnonzero(observed),
         exact=request.exact,
     )
-    alm = analyse_scalar(np.where(observed, values, 0), lmax, Band.whole(nside))
-    key = _Key((nside, lmax, request.exact, np.packbits(observed).tobytes()), layout)
-    return SphereMaps(layout=_shared(key), alm={"E": alm[None]})
+    alm = [analyse_scalar(np.where(observed, one, 0), lmax, Band.whole(nside)) for one in values]
+    key = _Key((nside, lmax, len(values), request.exact, np.packbits(observed).tobytes()), layout)
+    return SphereMaps(layout=_shared(key), alm={"E": np.stack(alm)})
 
 
 def _flat_maps(path: Path, request: Request) -> MassMaps:

@@ -56,7 +56,7 @@ def batches(plan: Plan, finished: Flags, ranks: int) -> list[Batch]:
     for suite in plan.suites.values():
         rows = np.flatnonzero(~finished[plan.store_rows(suite)])
         changes = np.diff(suite.index["sky"][rows]) != 0
-        if "{placement" in getattr(suite.options, "pattern", ""):  # Each has files of its own.
+        if suite.files_per_placement:
             changes |= np.diff(suite.index["placement"][rows]) != 0
         starts = np.flatnonzero(changes) + 1
         skies += [Batch(suite, part) for part in np.split(rows, starts) if len(part)]

@@ -61,7 +61,7 @@ def filled(where: str, suite: Suite, tabulated: Collection[str], bins: int) -> d
         fiducial.pop("S8", None)
     elif "sigma_8" in suite.parameters and "S8" in fiducial and "S8" not in suite.parameters:
         fiducial["sigma_8"] = fiducial.pop("S8")
-    if _built_in(suite):
+    if built_in(suite):
         fiducial["b_source"] = Spread(fixed=0)
     problems = []
     stated = {*tabulated, *suite.parameters}
@@ -85,7 +85,7 @@ def filled(where: str, suite: Suite, tabulated: Collection[str], bins: int) -> d
     return fiducial | suite.parameters
 
 
-def _built_in(suite: Suite) -> tuple[str, ...]:
+def built_in(suite: Suite) -> tuple[str, ...]:
     """How the nuisance parameters begin that a suite's files leave no way to apply."""
     if isinstance(suite, Catalogues):
         return "A_IA", "eta_IA", "b_source", "dz_", "m_", "delta_m"
@@ -97,7 +97,7 @@ def _built_in(suite: Suite) -> tuple[str, ...]:
 def _suits_files(key: str, spread: Spread, suite: Suite) -> bool:
     if key in (*COSMOLOGICAL, "sigma_8"):
         return spread.fixed is not None
-    return not key.startswith(_built_in(suite)) or spread.fixed == 0
+    return not key.startswith(built_in(suite)) or spread.fixed == 0
 
 
 def cosmologies(suite: Suite, tabulated: Columns, count: int, key: tuple[int, str]) -> Columns:
@@ -123,7 +123,7 @@ def nuisances(
     *u, pick = np.array([stream(*key, "nuisance").random(len(names) + 1) for key in mock_keys]).T
     columns = {name: suite.parameters[name].quantile(x) for name, x in zip(names, u, strict=True)}
     columns["nz_realisation"] = np.full(len(pick), -1.0)
-    if realisations and suite.draw_nz and "dz_" not in _built_in(suite):
+    if realisations and suite.draw_nz and "dz_" not in built_in(suite):
         columns["nz_realisation"] = np.floor(pick * len(realisations))
         used, which = np.unique(columns["nz_realisation"].astype(int), return_inverse=True)
         means = np.array([[one.mean_z for one in realisations[r].sources()] for r in used])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,8 @@ def make_plan(path: Path, settings: Sequence[str] = (), mapper: Mapper = map) ->
 def _planned(deck: Deck, mapper: Mapper, problems: list[Problem]) -> Plan | None:
     if deck.analyses and not deck.observation:
         problems.append(Problem("observation", "is needed by the analyses.", "Add [observation]."))
+    if deck.inference.device == "cuda" and not import_module("torch").cuda.is_available():
+        problems.append(Problem("inference.device", "torch sees no GPU here.", 'Use "auto".'))
     survey: SphereSurvey | FlatSurvey | None = None
     with collecting(problems):
         if isinstance(deck.maps, FlatMapping):
@@ -74,7 +77,7 @@ def _planned(deck: Deck, mapper: Mapper, problems: list[Problem]) -> Plan | None
     observation = None
     with collecting(problems):
         observation = _observation(deck, survey, suites, vector)
-    analyses = _analyses(deck, suites, vector, observation, problems)
+    analyses = _analyses(deck, survey.layout, suites, vector, observation, problems)
     filled = {
         "statistics": statistics,
         "suites": {name: suites[name].options for name in deck.suites},
@@ -144,6 +147,7 @@ def _suited(statistics: Statistics, layout: Layout, problems: list[Problem]) -> 
 
 def _analyses(
     deck: Deck,
+    layout: Layout,
     suites: dict[str, SuitePlan],
     vector: DataVector,
     observation: Mocks | MassMaps | None,
@@ -156,7 +160,7 @@ def _analyses(
     for name, own in deck.analyses.items():
         with collecting(problems):
             analyses[name] = plan_analysis(
-                name, own, deck.inference, suites, vector.labels, held_out
+                name, own, deck.inference, suites, vector.labels, held_out, layout.sky_fraction
             )
     inferred = dict.fromkeys(name for one in analyses.values() for name in one.parameters)
     if analyses and len(analyses) == len(deck.analyses):

@@ -11,16 +11,20 @@ import numpy as np
 
 from hpcwl import __version__
 from hpcwl.arrays import Flags
+from hpcwl.deck.suites import Lognormal
 from hpcwl.errors import InputError, Problem
+from hpcwl.formats.fits import is_fits
+from hpcwl.formats.metacal import MetacalTable
 from hpcwl.parallel import store
 from hpcwl.pipeline.plan import Plan
-from hpcwl.pipeline.suites import full_name
+from hpcwl.pipeline.sky_files import distinct_rows, files_of
+from hpcwl.pipeline.suites import SuitePlan, full_name
 
 # Raise this with any change to the code that gives other values for the same deck.
 MOCK_NUMERICS = 1
 _LIBRARIES = "numpy", "scipy", "numba", "ducc0", "pyfftw", "healpy", "camb", "glass", "h5py"
-_BLOCK_BYTES, _MOST_BLOCKS = 1 << 20, 1024
-_COUNTS = {
+# Options that change no mock, or whose effect the fingerprint of each sky holds.
+_UNRECORDED = {
     "skies",
     "runs",
     "placements",
@@ -28,7 +32,9 @@ _COUNTS = {
     "variants",
     "cache",
     "preset",
-}  # These change no mock.
+    "path",
+    "table",
+}
 
 
 def open_store(path: Path, plan: Plan) -> Flags:
@@ -43,11 +49,12 @@ def open_store(path: Path, plan: Plan) -> Flags:
     fingerprints, wanted = _fingerprints(plan), len(index)
     if path.exists() and (old := store.read(path)).finished.any():
         done = old.finished
-        started = {
-            full_name(*map(bytes.decode, names))
-            for names in np.unique(old.index[["suite", "variant"]][done]).tolist()
-        }
-        kept = {scope: old.fingerprints[scope] for scope in ("", *sorted(started))}
+        skies = np.unique(old.index[["suite", "variant", "sky"]][done]).tolist()
+        names = [
+            (full_name(suite.decode(), variant.decode()), sky) for suite, variant, sky in skies
+        ]
+        started = {scope for name, sky in names for scope in ("", name, _sky_scope(name, sky))}
+        kept = {scope: keys for scope, keys in old.fingerprints.items() if scope in started}
         _refuse_changes(path, kept, fingerprints)
         fingerprints = kept | fingerprints
         if fingerprints == old.fingerprints and np.array_equal(old.index[:wanted], index):
@@ -70,8 +77,14 @@ def open_store(path: Path, plan: Plan) -> Flags:
     return new.finished[:wanted]
 
 
+def withdraw_report(folder: Path) -> None:
+    """Remove the results that describe another deck or other chains than the folder now has."""
+    for name in "summary.json", "corner.png":
+        (folder / name).unlink(missing_ok=True)
+
+
 def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:
-    """By deck key, what all mocks depend on (scope "") and what each suite's do."""
+    """By deck key, what all mocks depend on (scope "") and what each suite's and sky's do."""
     shared = plan.deck.model_dump(
         include={"seed", "maps", "survey", "statistics"},
         exclude={"survey": {"preset": True, "catalogue": {"preset", "check_signs"}}},
@@ -79,10 +92,35 @@ def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:
     )
     scopes = {"": {"hpcwl numerics": str(MOCK_NUMERICS)} | dict(_flattened("", shared))}
     for name, suite in plan.suites.items():
-        options = suite.options.model_dump(exclude=_COUNTS, exclude_none=True)
+        options = suite.options.model_dump(exclude=_UNRECORDED, exclude_none=True)
         if variant := suite.options.variants.get(suite.variant):
             options["nz"] = variant.nz
         scopes[name] = dict(_flattened(f"suites.{name}.", options))
+        scopes |= _sky_fingerprints(suite)
+    if plan.deck.survey.catalogue and plan.deck.survey.catalogue.metacal:
+        linked = [MetacalTable(path).data_file for path in plan.deck.survey.catalogue.path]
+        scopes[""]["survey.catalogue.path's linked files"] = json.dumps(linked, default=_contents)
+    return scopes
+
+
+def _sky_scope(suite: str, sky: int) -> str:
+    return f"{suite} sky {sky}"
+
+
+def _sky_fingerprints(suite: SuitePlan) -> dict[str, dict[str, str]]:
+    """The cosmology and a sample of the files of each sky that the deck alone does not fix."""
+    scopes: dict[str, dict[str, str]] = {}
+    if isinstance(suite.options, Lognormal) and not suite.options.table:
+        return scopes
+    for row in distinct_rows(suite):
+        _, _, sky, placement, _ = suite.index[row].tolist()
+        keys = scopes.setdefault(_sky_scope(suite.name, sky), {})
+        where, files = f"suites.{suite.name} sky {sky}", files_of(suite, row)
+        keys[where] = " ".join(f"{k}={x:.10g}" for k, x in vars(suite.cosmology(row)).items())
+        if files and not placement:
+            keys[f"{where} files"] = " and ".join(
+                _sampled(path, 1 << 14, 4) for path in (files[0], files[-1])
+            )
     return scopes
 
 
@@ -95,16 +133,19 @@ def _flattened(prefix: str, options: dict[str, Any]) -> Iterator[tuple[str, str]
 
 
 def _contents(path: Path) -> str:
-    """A file counts by its contents, wherever it is; a folder of simulations by its place."""
-    if path.is_dir():
-        return str(path)
+    """A file, or a folder of columns, counts by its contents wherever it is."""
+    files = sorted(filter(is_fits, path.iterdir())) if path.is_dir() else [path]
+    return ", ".join(_sampled(file, 1 << 20, 1024) for file in files)
+
+
+def _sampled(path: Path, block_bytes: int, blocks: int) -> str:
+    """A file larger than these blocks is sampled throughout, since each run would wait for it."""
     size, total = path.stat().st_size, hashlib.sha256()
     with path.open("rb") as file:
-        # A catalogue of many GB is sampled throughout, since each run would wait to read it all.
-        for start in range(0, size, max(_BLOCK_BYTES, size // _MOST_BLOCKS)):
+        for start in range(0, size, max(block_bytes, size // blocks)):
             file.seek(start)
-            total.update(file.read(_BLOCK_BYTES))
-    return f"file of {size} bytes with digest {total.hexdigest()[:16]}"
+            total.update(file.read(block_bytes))
+    return f"a file of {size} bytes with digest {total.hexdigest()[:16]}"
 
 
 def _refuse_changes(

@@ -16,6 +16,7 @@ from hpcwl.pipeline.analyses import AnalysisPlan
 from hpcwl.pipeline.models import Model, digest
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.progress import pool_with_progress
+from hpcwl.pipeline.resume import withdraw_report
 from hpcwl.streams import stream
 
 FORMAT_VERSION = 1
@@ -81,6 +82,7 @@ def _run_chain(analysis: AnalysisPlan, observed: Floats, folder: Path, seed: int
     samples = dict(zip(free, chain.samples.T, strict=True))
     root = folder / "chains" / analysis.name
     # The record goes first and returns last, so that it never vouches for another chain.
+    withdraw_report(folder)
     root.with_suffix(".json").unlink(missing_ok=True)
     ranges = {name: (prior.low, prior.high) for name, prior in free.items()}
     write_chain(root, samples | _derived(samples, fixed), chain.log_posterior, ranges)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcwl.arrays import Floats
 from hpcwl.deck.suites import Catalogues, FlatPlanes, Lognormal, Planes, ShellSuite
 from hpcwl.errors import InputError, Problem, collecting, refuse
 from hpcwl.formats.healpix import open_sky
@@ -18,6 +19,8 @@ from hpcwl.pipeline.suites import SuitePlan
 _MOST_PROBLEMS = 20
 # An archive has no index, so it can be checked only by unpacking all of it.
 _MOST_ARCHIVE_BYTES = 2 << 30
+# Interpolating over a longer step in log(1 + z) misses too many of the lenses in between.
+_FAR_FROM_A_PLANE, _MOST_FAR_SOURCES = 0.15, 0.1
 
 
 def check_skies(suite: SuitePlan, survey: SphereSurvey | FlatSurvey) -> None:
@@ -30,7 +33,7 @@ def check_skies(suite: SuitePlan, survey: SphereSurvey | FlatSurvey) -> None:
         _check_shells(suite, survey.footprint[0], problems)
     elif isinstance(options, Catalogues):
         files = []
-        for row in _distinct_rows(suite):
+        for row in sky_files.distinct_rows(suite):
             with collecting(problems):
                 files += sky_files.catalogue_files(suite, row)
         for path in _each_once(files, suite):
@@ -45,16 +48,6 @@ def check_skies(suite: SuitePlan, survey: SphereSurvey | FlatSurvey) -> None:
         raise InputError(*problems)
 
 
-def _distinct_rows(suite: SuitePlan) -> list[int]:
-    """One mock for each set of files."""
-    own_files = "{placement" in getattr(suite.options, "pattern", "") or isinstance(
-        suite.options, Catalogues
-    )
-    return np.flatnonzero(
-        (suite.index["draw"] == 0) & (own_files | (suite.index["placement"] == 0))
-    ).tolist()
-
-
 def _each_once(files: list[Path], suite: SuitePlan) -> list[Path]:
     if len(set(files)) < len(files):
         cause = "gives several skies, planes, bins or placements the same file."
@@ -64,14 +57,14 @@ def _each_once(files: list[Path], suite: SuitePlan) -> list[Path]:
 
 def _check_shells(suite: SuitePlan, nside: int, problems: list[Problem]) -> None:
     files, unpacked = [], 0
-    for row in _distinct_rows(suite):
+    for row in sky_files.distinct_rows(suite):
         with collecting(problems):
             own = sky_files.shell_files(suite, row)
             files += own
             if archive := own[0].name.endswith(".tar.gz"):
                 unpacked += own[0].stat().st_size
             if not archive or unpacked <= _MOST_ARCHIVE_BYTES:
-                sky_files.visit_shells(suite, row, nside, lambda shell: None)
+                sky_files.check_shells(suite, row, nside)
     _each_once(files, suite)
 
 
@@ -83,7 +76,12 @@ def _check_planes(
     z, first_files = sky_files.plane_files(suite, 0)
     if z is not None:
         sky_files.require_reach(f"suites.{suite.name}.redshifts", z[-1], suite, "Add planes.")
-    files = [path for row in _distinct_rows(suite) for path in sky_files.plane_files(suite, row)[1]]
+        _check_spacing(f"suites.{suite.name}.redshifts", z[1:], suite)
+    files = [
+        path
+        for row in sky_files.distinct_rows(suite)
+        for path in sky_files.plane_files(suite, row)[1]
+    ]
     for path in _each_once(files, suite):
         with collecting(problems):
             if isinstance(options, FlatPlanes):
@@ -100,3 +98,11 @@ def _check_planes(
         flat_mocks.source_planes(suite, 0, 0, layout.grids[0])
     elif not problems:
         whole_sky(first_files[0], survey.footprint[0], options.ordering)
+
+
+def _check_spacing(where: str, z_planes: Floats, suite: SuitePlan) -> None:
+    for number, sources in enumerate(suite.sources, 1):
+        steps = abs(np.log1p(sources.z)[:, None] - np.log1p(z_planes)).min(1)
+        if (share := sources.share[steps > _FAR_FROM_A_PLANE].sum()) > _MOST_FAR_SOURCES:
+            cause = f"{share:.0%} of the sources of bin {number} are far from every plane."
+            raise refuse(where, cause, "Add planes, about 0.2 apart in redshift or closer.")

@@ -7,11 +7,22 @@ from typing import TypeVar
 import numpy as np
 
 from hpcwl.arrays import Alm, Floats
-from hpcwl.deck.suites import CosmoGrid, Files, GowerStreet, Planes, Shells, ShellSuite
+from hpcwl.deck.suites import (
+    Catalogues,
+    CosmoGrid,
+    Files,
+    GowerStreet,
+    Lognormal,
+    Planes,
+    Shells,
+    ShellSuite,
+    SuiteBase,
+)
 from hpcwl.errors import refuse
 from hpcwl.formats import cosmogrid, gower_street
 from hpcwl.formats.files import reading, replacing
 from hpcwl.formats.healpix import open_sky
+from hpcwl.formats.images import file_of
 from hpcwl.formats.shells import Shell, Visitor
 from hpcwl.maps.harmonics import Band, analyse_scalar
 from hpcwl.maps.healpix import nside_of, regrade
@@ -64,6 +75,22 @@ def shell_files(suite: SuitePlan, row: int) -> list[Path]:
     return plane_files(suite, row)[1]
 
 
+def distinct_rows(suite: SuitePlan) -> list[int]:
+    """One mock for each set of files."""
+    first = suite.files_per_placement | (suite.index["placement"] == 0)
+    return np.flatnonzero(first & (suite.index["draw"] == 0)).tolist()
+
+
+def files_of(suite: SuitePlan, row: int) -> list[Path]:
+    """All that one mock reads, for a suite of any kind."""
+    if isinstance(suite.options, Lognormal):
+        return []
+    if isinstance(suite.options, Catalogues):
+        return catalogue_files(suite, row)
+    files = [file_of(path)[0] for path in shell_files(suite, row)]
+    return sorted(files[0].glob("run.*.lightcone.npy")) if files[0].is_dir() else files
+
+
 def require_reach(where: object, z_max: float, suite: SuitePlan, remedy: str) -> None:
     beyond = max(sources.share[sources.z > z_max].sum() for sources in suite.sources)
     if beyond > _MOST_SOURCES_BEYOND:
@@ -80,7 +107,7 @@ def _needed_redshift(suite: SuitePlan) -> float:
     return min(max(sources.z[-1] for sources in suite.sources) + 0.1, 10)
 
 
-def visit_shells(
+def _visit_shells(
     suite: SuitePlan, row: int, nside: int, visit: Visitor[T]
 ) -> tuple[Floats, list[T]]:
     """The redshift edges of a sky's shells in front of the sources, and `visit` of each."""
@@ -108,22 +135,31 @@ def visit_shells(
     return z_edges, results
 
 
+def check_shells(suite: SuitePlan, row: int, nside: int) -> None:
+    """Visit a sky's shells, reading the values of just one shell of the first sky."""
+    unread = row == 0
+
+    def visit(shell: Shell) -> None:
+        nonlocal unread
+        if unread:
+            _overdensity(shell, suite.options, nside, 2)
+        unread = False
+
+    _visit_shells(suite, row, nside, visit)
+
+
 def reduced_shells(suite: SuitePlan, row: int, nside: int, lmax: int) -> tuple[Floats, Alm]:
     """A sky's redshift edges and overdensities (shells, n), through the cache if there is one."""
     options, files = suite.options, shell_files(suite, row)
     assert isinstance(options, ShellSuite)
-    inside = [sorted(path.iterdir()) if path.is_dir() else [path] for path in files]
     with reading(files[0], "sky"):
-        states = [
-            (str(p), p.stat().st_size, p.stat().st_mtime_ns) for paths in inside for p in paths
-        ]
+        states = [(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in files_of(suite, row)]
     settings = options.model_dump(include={"baryons", "values", "ordering", "redshifts"})
     name = digest(CACHE_VERSION, states, settings, nside, lmax, _needed_redshift(suite))
-    counts = not isinstance(options, Shells) or options.values == "counts"
 
     def read() -> tuple[Floats, Alm]:
-        z_edges, alm = visit_shells(
-            suite, row, nside, lambda s: _overdensity(s, counts, nside, lmax)
+        z_edges, alm = _visit_shells(
+            suite, row, nside, lambda s: _overdensity(s, options, nside, lmax)
         )
         return z_edges, np.stack(alm)
 
@@ -140,7 +176,8 @@ def _through(cache: Path, read: Callable[[], tuple[Floats, Alm]]) -> tuple[Float
     return z_edges, alm
 
 
-def _overdensity(shell: Shell, counts: bool, nside: int, lmax: int) -> Alm:
+def _overdensity(shell: Shell, options: SuiteBase, nside: int, lmax: int) -> Alm:
+    counts = not isinstance(options, Shells) or options.values == "counts"
     with reading(shell.where, "shell"):
         values = regrade(shell.load(), nside)
     mean = values.mean()

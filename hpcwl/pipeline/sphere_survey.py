@@ -10,7 +10,7 @@ from hpcwl.arrays import Floats, Singles
 from hpcwl.deck.catalogue import Catalogue
 from hpcwl.deck.survey import SphereMapping, Survey
 from hpcwl.errors import InputError, Problem, collecting, refuse
-from hpcwl.formats.healpix import Ordering, read_coverage, read_maps
+from hpcwl.formats.healpix import Ordering, open_sky, read_coverage, read_maps
 from hpcwl.formats.polygon import read_polygon
 from hpcwl.maps.healpix import nside_of, pixel_arcmin
 from hpcwl.maps.sphere import SphereLayout
@@ -95,6 +95,10 @@ def variance_noise(path: Path, layout: SphereLayout, ordering: Ordering | None) 
 def _coverage(survey: Survey, nside: int) -> Floats | None:
     """The observed fraction of pixels that are at least half observed, if the deck gives one."""
     if survey.mask:
+        with open_sky(survey.mask, survey.ordering) as sky:
+            if survey.catalogue and not sky.equatorial:
+                cause = "is not in equatorial coordinates, as the catalogue is."
+                raise refuse(survey.mask, cause, "Rotate it, or leave the mask out.")
         where, coverage = "survey.mask", read_coverage(survey.mask, nside, survey.ordering)
     elif survey.polygon:
         where = "survey.polygon"

@@ -20,7 +20,14 @@ from hpcwl.deck.suites import (
 from hpcwl.deck.values import Spread
 from hpcwl.errors import refuse
 from hpcwl.maps.flat import FlatLayout
-from hpcwl.pipeline.parameters import check_limits, cosmologies, filled, listed_skies, nuisances
+from hpcwl.pipeline.parameters import (
+    built_in,
+    check_limits,
+    cosmologies,
+    filled,
+    listed_skies,
+    nuisances,
+)
 from hpcwl.pipeline.survey import BuiltSurvey, require_per_bin, tabulated_sources
 from hpcwl.skies.design import COSMOLOGICAL
 from hpcwl.skies.lognormal import ShellTheory
@@ -60,6 +67,12 @@ class SuitePlan:
     @property
     def matched(self) -> bool:
         return isinstance(self.options, Lognormal) and self.options.matched
+
+    @property
+    def files_per_placement(self) -> bool:
+        return "{placement" in getattr(self.options, "pattern", "") or isinstance(
+            self.options, Catalogues
+        )
 
     def sky_key(self, row: int) -> tuple[int | str, ...]:
         """What a sky's random streams start with. Variants share them with their suite."""
@@ -181,4 +194,8 @@ def _changed(where: str, suite: Suite, change: Variant) -> Suite:
         raise refuse(f"{where}.{key}", f'is no option of a "{suite.kind}" suite.', "Remove it.")
     if not (replaced or change.parameters or change.nz):
         raise refuse(where, "changes nothing.", "Give it parameters, nz or other files.")
-    return suite.model_copy(update=replaced | {"parameters": suite.parameters | change.parameters})
+    if change.nz and "dz_" in built_in(suite):
+        raise refuse(f"{where}.nz", "cannot change files that hold whole bins.", "Remove it.")
+    amplitudes = {"S8", "sigma_8"} if change.parameters.keys() & {"S8", "sigma_8"} else set()
+    kept = {name: spread for name, spread in suite.parameters.items() if name not in amplitudes}
+    return suite.model_copy(update=replaced | {"parameters": kept | change.parameters})

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcwl.arrays import Floats, Ints, Singles
+from hpcwl.errors import unsuitable
 from hpcwl.inference.compression import constant_entries, train_linear, train_neural
 from hpcwl.inference.likelihood import MEMBERS
 from hpcwl.inference.preparation import Weights
@@ -66,7 +67,8 @@ def _share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:
 
         def work(file: str) -> None:
             try:
-                weights = jobs[file]()
+                with unsuitable("the analysis"):
+                    weights = jobs[file]()
             except Exception as error:
                 error.add_note(f"training {file}")
                 raise

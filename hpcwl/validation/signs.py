@@ -19,7 +19,7 @@ _BANDS = 6
 def excess_of_e(maps: MassMaps, lmax: int) -> float:
     """The significance of the first bin's excess of E over B power, below `lmax`."""
     layout = maps.layout
-    area = layout.pixel_count * np.radians(layout.pixel_arcmin / 60) ** 2
+    area = 4 * np.pi * layout.sky_fraction
     lmin = max(4 * np.pi / np.sqrt(area), 2)
     edges = np.unique(np.geomspace(lmin, max(lmax, lmin), _BANDS + 1).astype(np.int64))
     if len(edges) < 2:

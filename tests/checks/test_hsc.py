@@ -41,7 +41,7 @@ def test_the_emulator_and_the_neural_likelihood_agree():
         'suites.test={kind = "lognormal", shells = 12, skies = 40, placements = 1}',
         'observation={suite = "test", skies = "all"}',
         'analyses={emulator = {}, neural = {likelihood = "neural", suite = "unmatched"}}',
-        'inference.parameters=["Omega_m", "S8"]',
+        "inference.responses={}",
         "inference.priors={}",
     )
     print(resumed(DECKS / "hsc_quickstart.toml", "hsc_quickstart", *settings))

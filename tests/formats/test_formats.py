@@ -12,6 +12,7 @@ from hpcwl.formats.gower_street import read_runs
 from hpcwl.formats.healpix import read_coverage, read_maps
 from hpcwl.formats.polygon import read_polygon
 from hpcwl.formats.redshifts import read_nz, read_realisations
+from hpcwl.formats.tables import open_table
 from hpcwl.survey.footprint import polygon_coverage
 
 CLEAN = "0.1 1.5 4\n0.2 2.5 5\n0.3 0.5 6\n"
@@ -27,6 +28,8 @@ CLEAN = "0.1 1.5 4\n0.2 2.5 5\n0.3 0.5 6\n"
         + ";;\n",
         "# z a b\n" + CLEAN.replace(" ", "\t").replace("5\n", "5 # peak\n\n"),
         '"z","a","b"\n"0.3","0.5","6"\n"0.2","2.5","5"\n"0.1","1.5","4"',
+        "zmin zmax a b\n0 0.2 1.5 4\n0.2 0.2 2.5 5\n0.3 0.3 0.5 6",
+        CLEAN.replace(".", ","),
         "a z b\n- - -\n1.5 0.1 4\n2.5 0.2 5\n0.5 0.3 6",
         "Z_LOW Z_MID Z_HIGH BIN1 BIN2\n"
         "0.05 0.1 0.15 1.5 4\n0.15 0.2 0.25 2.5 5\n0.25 0.3 0.35 0.5 6",
@@ -119,6 +122,21 @@ def test_gzipped_text_reads_the_same_but_cannot_grow_without_limit(tmp_path):
     (tmp_path / "nz.txt.gz").write_bytes(gzip.compress(b" " * (65 << 20), 1))
     with pytest.raises(InputError, match="larger than 64 MB"):
         read_nz(tmp_path / "nz.txt.gz")
+
+
+def test_shear_columns_are_found_by_name_or_refused(tmp_path):
+    maps = np.arange(3.0)[:, None] + np.zeros(12)
+    save_map(tmp_path / "tqu.fits", maps)
+    assert read_maps(tmp_path / "tqu.fits", 2)[:, 0].tolist() == [1, 2]
+    save_map(tmp_path / "abc.fits", maps, column_names=["A", "B", "C"])
+    with pytest.raises(InputError, match="none is clearly the shear"):
+        read_maps(tmp_path / "abc.fits", 2)
+
+
+def test_a_header_with_a_spare_word_does_not_shift_the_columns(tmp_path):
+    (tmp_path / "galaxies.txt").write_text("# columns: ra dec e1 e2\n1 2 0.1 0.2\n")
+    with pytest.raises(InputError, match="one name for each column"):
+        open_table(tmp_path / "galaxies.txt")
 
 
 def test_a_polygon_across_ra_zero_matches_healpy(tmp_path):

@@ -29,8 +29,12 @@ from support import (
 
 import hpcwl
 from hpcwl.deck.presets import SUITES
+from hpcwl.errors import InputError
 from hpcwl.formats import healpix
+from hpcwl.parallel.world import Team
 from hpcwl.pipeline import sky_files
+from hpcwl.pipeline.mocks import make_mocks
+from hpcwl.pipeline.resume import open_store
 
 Z_EDGES = [0, 0.25, 0.5, 1.25]
 COSMOLOGY = {
@@ -97,8 +101,12 @@ def test_gower_street_folders_archives_and_cache(tmp_path, counts, monkeypatch):
     np.testing.assert_allclose(from_folder, expected, rtol=1e-3)
     archive = packed(tmp_path)
     np.testing.assert_array_equal(vectors(tmp_path, suite | {"cache": "cache"}), from_folder)
-    monkeypatch.setattr(sky_files, "regrade", None)
-    np.testing.assert_array_equal(vectors(tmp_path, suite | {"cache": "cache"}), from_folder)
+    plan = plan_of(
+        tmp_path, survey=SURVEY, suites={"main": suite | {"cache": "cache", "placements": 2}}
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(sky_files, "regrade", None)  # So the shells cannot be read again.
+        np.testing.assert_array_equal(vectors_of(plan), from_folder)
     archive.write_bytes(archive.read_bytes()[:-50_000])
     assert f"{archive}: is not a whole archive" in refusal(tmp_path, suite)
 
@@ -230,16 +238,18 @@ def test_source_planes_on_the_sphere_interpolate_in_inverse_distance(tmp_path):
 def test_flat_suites(tmp_path):
     rng = np.random.default_rng(0)
     images = [0.01 * smooth_image((200, 200), rng).astype("f4").astype(float) for _ in range(2)]
-    save_kappatng(tmp_path / "LP001/LP001_run001_maps.hdf5", images)
-    for plane, (z, image) in enumerate(zip((0.5, 1.0), images, strict=True), 1):
+    save_kappatng(tmp_path / "LP001/LP001_run001_maps.hdf5", [images[0]] * 22 + images[1:])
+    for plane, (z, image) in enumerate(zip((0.506, 1.034), images, strict=True), 1):
         np.save(tmp_path / f"{plane}.npy", image)
         marker = np.int32(image.nbytes).tobytes()
-        (tmp_path / f"kappa{plane:02d}.dat").write_bytes(marker + image.tobytes() + marker)
+        (tmp_path / f"kappa{(13, 23)[plane - 1]}.dat").write_bytes(
+            marker + image.tobytes() + marker
+        )
         save_image(tmp_path / f"WLconv_z{z:.2f}_0001r.fits", image, ANGLE=5.0, Z=z)
         (image / 64).astype("<f4").tofile(tmp_path / f"{z:.3f}kappa_weight.dat_LOS1")
     shared = {
         "path": ".",
-        "redshifts": [0.5, 1.0],
+        "redshifts": [0.506, 1.034],
         "first_number": 1,
         "placements": 1,
         "parameters": STATED,
@@ -247,9 +257,10 @@ def test_flat_suites(tmp_path):
     sections = flat_sections(survey=FLAT_SURVEY)
     plain = shared | {"kind": "flat_maps", "pattern": "{plane}.npy"}
     expected = vectors(tmp_path, plain | {"side_deg": 5}, **sections)
+    tng = {"preset": "kappatng", "redshifts": SUITES["kappatng"]["redshifts"], "planes": [13, 23]}
     for options in (
-        {"preset": "kappatng"},
-        {"preset": "kappatng", "pattern": "kappa{plane:02d}.dat"},
+        tng,
+        tng | {"pattern": "kappa{plane:02d}.dat"},
         {"preset": "columbia"},
         {"preset": "slics", "side_deg": 5},
     ):
@@ -257,9 +268,11 @@ def test_flat_suites(tmp_path):
             vectors(tmp_path, shared | options, **sections), expected, rtol=1e-5
         )
     assert "Give the suite's side_deg" in refusal(tmp_path, plain, **sections)
-    (tmp_path / "kappa02.dat").write_bytes(b"0" * 1000)
+    assert "choose with planes" in refusal(tmp_path, shared | {"preset": "kappatng"}, **sections)
+    assert "Give their redshifts" in refusal(tmp_path, {"preset": "slics", "path": "."}, **sections)
+    (tmp_path / "kappa23.dat").write_bytes(b"0" * 1000)
     assert "no square kappatng map" in refusal(
-        tmp_path, shared | {"preset": "kappatng", "pattern": "kappa{plane:02d}.dat"}, **sections
+        tmp_path, shared | tng | {"pattern": "kappa{plane:02d}.dat"}, **sections
     )
 
 
@@ -345,3 +358,43 @@ def test_real_files_serve_as_suites(tmp_path):
     kappa = maps_of(plan)[0].fields[0][0].real[plan.survey.layout.masks[0]]
     assert 0.005 < kappa.std() < 0.0276
     assert np.mean(kappa**3) > 0.5 * kappa.std() ** 3
+
+
+def test_a_table_may_grow_but_a_finished_skys_files_may_not_change(tmp_path):
+    kappa = lognormal_maps(32, 1)[0]
+    suite = {
+        "kind": "sphere_maps",
+        "path": ".",
+        "pattern": "{sky}.fits",
+        "table": "skies.txt",
+        "placements": 1,
+    }
+
+    def finished(*rows):
+        (tmp_path / "skies.txt").write_text("\n".join(["sky Omega_m S8", *rows]))
+        plan = plan_of(tmp_path, survey=SURVEY, suites={"main": suite})
+        before = open_store(tmp_path / "mocks.h5", plan)
+        make_mocks(plan, tmp_path / "mocks.h5", before, Team())
+        return before.tolist()
+
+    for sky in 0, 1:
+        save_map(tmp_path / f"{sky}.fits", kappa)
+    assert finished("0 0.3 0.8") == [False]
+    assert finished("0 0.3 0.8", "1 0.2 0.7") == [True, False]
+    with pytest.raises(InputError, match=r"sky 1: is Omega_m=0\.25"):
+        finished("0 0.3 0.8", "1 0.25 0.7")
+    save_map(tmp_path / "0.fits", 2 * kappa)
+    with pytest.raises(InputError, match="sky 0 files"):
+        finished("0 0.3 0.8")
+
+
+def test_counts_declared_as_overdensities_are_refused_at_once(tmp_path, counts):
+    np.save(tmp_path / "1.npy", counts[0])
+    suite = {
+        "kind": "shells",
+        "path": ".",
+        "pattern": "{plane}.npy",
+        "ordering": "RING",
+        "redshifts": [1.5],
+    }
+    assert 'values = "counts"' in refusal(tmp_path, suite | {"parameters": STATED})

@@ -116,6 +116,12 @@ def response(*variants, name="A_IA", **options):
         ({}, {"fiducial": lognormal(11, 8, w={"uniform": [-1, -0.5]})}, "fiducial", "varies w"),
         ({}, {"fiducial": lognormal(11, 8, S8=1.1)}, "fiducial", "outside the range"),
         ({"fiducial": "fiducal"}, {}, "fiducial", 'mean "fiducial"'),
+        (
+            {},
+            {"varied": lognormal(10, 8, S8={"uniform": [0.6, 1]}, m_1={"normal": [0, 0.1]})},
+            "fiducial",
+            "marginalise m_1",
+        ),
         ({"order": 9}, {}, "order", "too many"),
         ({"priors": {"S8": {"uniform": [0.3, 1.0]}}}, {}, "priors.S8", "beyond"),
         ({"corrections": ["fiducial.upp"]}, {}, "corrections", 'mean "fiducial.up"'),
@@ -146,7 +152,7 @@ def write_hsc_files(folder, rng):
     hsc_catalogue(ra, dec, 0, rng, sigma=0.45).write(folder / "shapes.fits")
     z = np.linspace(0.01, 2.2, 100)
     for code, shift in ("mlz", 0), ("mizuki", 0.02), ("frankenz", -0.02):
-        bins = {f"BIN{i}": np.exp(-20 * (z - 0.3 * i - 0.15 - shift) ** 2) for i in range(1, 5)}
+        bins = {f"BIN{i}": np.exp(-200 * (z - 0.1 * i - 0.6 - shift) ** 2) for i in range(1, 5)}
         fits.BinTableHDU(Table({"Z_MID": z} | bins), name="NZ_SAMPLE").writeto(
             folder / f"nz_{code}.fits"
         )
@@ -160,22 +166,24 @@ def write_hsc_files(folder, rng):
             kappa = 0.02 * s8 * plane**omega_m * image
             save_image(folder / f"varied/sky{sky:04d}_plane{plane:02d}.fits", kappa, ANGLE=16.0)
     (folder / "varied/cosmologies.csv").write_text("\n".join(rows))
-    for plane in 1, 2:
+    for plane in 11, 17:
         save_takahashi(
             folder / f"takahashi/allskymap_nres13r000.zs{plane}.mag.dat",
-            sphere_plane(256, 0.002 * plane),
+            sphere_plane(256, 0.0002 * plane),
         )
     for name, strength in ("dmonly", 0.01), ("fullphys", 0.009):
         save_kappatng(
-            folder / f"kappatng/{name}/maps/LP001/LP001_run001_maps.hdf5", [strength * image] * 2
+            folder / f"kappatng/{name}/maps/LP001/LP001_run001_maps.hdf5", [strength * image] * 25
         )
-    (folder / "kappatng/zs.dat").write_text("0.6\n2.2\n")
 
 
 def test_the_hsc_deck_runs_on_users_files(tmp_path, monkeypatch):
     write_hsc_files(tmp_path, np.random.default_rng(0))
     monkeypatch.setenv("HSC_Y1", str(tmp_path))
-    smaller = {f"suites.{name}.redshifts": [0.6, 2.2] for name in ("varied", "fiducial")} | {
+    smaller = {
+        "suites.varied.redshifts": [0.6, 1.1],
+        "suites.fiducial.planes": [11, 17],
+        "suites.tng.planes": [16, 25],
         "maps.pixel_arcmin": 16,
         "suites.fiducial.skies": 1,
         "suites.fiducial.placements": 128,

@@ -159,3 +159,7 @@ def test_the_output_of_hpcwl_map_can_be_measured():
         found["scattering.s1 E bins=1 j=2"] / 2**0.5, 0.15
     )
     assert "moments.second E bins=1-2 arcmin=8" in found
+    CliRunner().invoke(
+        main, ["map", "c.fits", "-o", "s.fits", "--nside", "64", "--columns", "bin=bin"]
+    )
+    assert "moments.second E bins=1-2 arcmin=54" in measured("s.fits")[0]

@@ -75,6 +75,14 @@ def test_a_second_run_redoes_only_what_changed(finished, folder):
     assert summary_of(folder)["analyses"] != summary_of(finished)["analyses"]
 
 
+def test_no_file_of_the_users_is_overwritten_and_no_stale_summary_stays(folder, tmp_path):
+    (tmp_path / "deck.toml").write_text("mine")
+    assert "would be overwritten" in hpcwl("run", SMOKE, "-o", tmp_path, status=2)
+    assert (tmp_path / "deck.toml").read_text() == "mine"
+    hpcwl("run", SMOKE, "-o", folder, "--set", "observation.placements=[2]", "--until", "observe")
+    assert not (folder / "summary.json").exists()
+
+
 def test_an_unconverged_chain_fails_its_check_with_all_output_written(folder):
     said = hpcwl("run", SMOKE, "-o", folder, "--set", "inference.max_steps=20", ranks=2, status=3)
     assert said.count("FAILED: convergence of all") == 1

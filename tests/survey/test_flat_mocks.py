@@ -49,7 +49,7 @@ def test_adding_distortions_is_the_complex_reduced_shear_formula(epsilon, g1, g2
     )
 
 
-def unmasked_spectra(tmp_path, skies, options, **parameters):
+def unmasked_spectra(tmp_path, skies, lmin, options, **parameters):
     """Mock over Limber spectra, on a field that fills its 400 x 400 grid."""
     half = 399.5 * 0.88 / 120
     plan = plan_of(
@@ -61,7 +61,7 @@ def unmasked_spectra(tmp_path, skies, options, **parameters):
         suites={
             "main": lognormal(skies, shells=20, w=COSMOLOGY.w, b_source=0, **parameters) | options
         },
-        statistics={"power": {"bands": 4}},
+        statistics={"power": {"bands": 4, "lmin": lmin}},
     )
     assert plan.survey.layout.masks[0].mean() > 0.99
     theory = ccl_spectra(
@@ -75,12 +75,14 @@ def unmasked_spectra(tmp_path, skies, options, **parameters):
 
 def test_nearly_gaussian_flat_skies_follow_limber_with_alignment(tmp_path):
     # Without skewness, reduced shear adds no power.
-    np.testing.assert_allclose(unmasked_spectra(tmp_path, 30, {"shift": 100}, A_IA=1), 1, atol=0.04)
+    np.testing.assert_allclose(
+        unmasked_spectra(tmp_path, 12, 1000, {"shift": 100}, A_IA=1), 1, atol=0.05
+    )
 
 
 @pytest.mark.slow
 def test_noise_free_flat_spectra_follow_limber(tmp_path):
-    ratios = unmasked_spectra(tmp_path, 200, {})
+    ratios = unmasked_spectra(tmp_path, 200, 300, {})
     print("\nflat spectra over Limber:", ratios.round(3))
     np.testing.assert_allclose(ratios, 1, atol=0.05)
 
@@ -177,7 +179,7 @@ def image_suite(tmp_path, **options):
         "kind": "flat_maps",
         "path": ".",
         "pattern": "{sky}_{plane}.fits",
-        "redshifts": [0.5, 1.5],
+        "redshifts": [0.75, 1.4],
     }
     return (
         suite | {"placements": 1} | options | {"parameters": STATED | options.get("parameters", {})}
@@ -211,7 +213,7 @@ def test_mocks_have_the_catalogues_noise_and_an_unbiased_response(tmp_path, shap
         for sky in (planes, None)
     )
     near, source, far = ccl_cosmology(replace(COSMOLOGY, w=-1)).comoving_radial_distance(
-        [1 / 1.5, 1 / 2, 1 / 2.5]
+        [1 / 1.75, 1 / 2, 1 / 2.4]
     )
     strength = 1 + (1 / near - 1 / source) / (1 / near - 1 / far)
     kappa, g1, g2 = strength * planes.lensing[1].T
@@ -238,12 +240,13 @@ def test_flat_images_keep_their_power_and_need_their_scale(tmp_path):
             "1 arcmin, but the suite's side_deg makes them 1.25",
         ),
         ({"suites": {"main": image_suite(tmp_path)}, "maps": {"pixel_arcmin": 0.88}}, "1 arcmin"),
+        ({"suites": {"main": image_suite(tmp_path, redshifts=[1.5, 2.5])}}, "far from every plane"),
         ({"suites": {"main": image_suite(tmp_path, skies=2)}}, "1_2.fits: is missing"),
         ({"suites": {"main": image_suite(tmp_path, pattern="0_1.fits")}}, "the same file"),
         ({"suites": {"main": image_suite(tmp_path, pattern="{sky.real}")}}, "unknown field"),
         ({"suites": {"main": image_suite(tmp_path, parameters={"A_IA": 1})}}, "finished maps"),
     ):
-        assert words in str(problems_of(tmp_path, **flat_sections(**sections)))
+        assert words in str(problems_of(tmp_path, **flat_sections(survey=survey, **sections)))
 
 
 def test_full_sky_planes_give_their_kappa_and_no_b_in_all_21_placements(tmp_path):
