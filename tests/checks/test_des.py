@@ -9,20 +9,17 @@ import numpy as np
 import pytest
 import tomli_w
 from getdist import chains, loadMCSamples
+from long_runs import RUNS, coverage, results, resumed
 from support import (
     COSMOLOGY,
     DECKS,
     ROOT,
-    RUNS,
     WHOLE_SKY,
     band_ratios,
     ccl_cosmology,
     ccl_spectra,
-    coverage,
     lognormal,
     real_data,
-    results,
-    resumed,
     stored,
     write_deck,
 )

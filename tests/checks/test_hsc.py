@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import DECKS, coverage, results, resumed
+from long_runs import coverage, results, resumed
+from support import DECKS
 
 from hpcwl.pipeline.plan import make_plan
 

@@ -12,10 +12,10 @@ from astropy.io import fits
 from astropy.table import Table
 from click.testing import CliRunner
 from pyarrow import parquet
+from sample_files import hsc_catalogue, write_metacal
 from support import (
     flat_sections,
     hpcwl,
-    hsc_catalogue,
     lognormal,
     plan_of,
     problems_of,
@@ -23,7 +23,6 @@ from support import (
     sphere_plane,
     vectors_of,
     write_deck,
-    write_metacal,
 )
 
 import hpcwl as package

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.table import Table
-from support import real_data, save_map
+from sample_files import save_map
+from support import real_data
 
 from hpcwl.errors import InputError
 from hpcwl.formats.gower_street import read_runs

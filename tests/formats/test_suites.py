@@ -8,23 +8,25 @@ import healpy as hp
 import numpy as np
 import pytest
 from astropy.table import Table
+from sample_files import (
+    hsc_catalogue,
+    save_image,
+    save_kappatng,
+    save_map,
+    save_takahashi,
+    write_gower_street,
+)
 from support import (
     STATED,
     flat_sections,
-    hsc_catalogue,
     lognormal_maps,
     maps_of,
     plan_of,
     problems_of,
     real_data,
-    save_image,
-    save_kappatng,
-    save_map,
-    save_takahashi,
     smooth_image,
     sphere_plane,
     vectors_of,
-    write_gower_street,
 )
 
 import hpcwl

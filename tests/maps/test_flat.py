@@ -8,8 +8,9 @@ from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
 from click.testing import CliRunner
+from sample_files import hsc_catalogue
 from scipy.stats import skew
-from support import hsc_catalogue, real_data
+from support import real_data
 
 import hpcwl
 from hpcwl.cli import main

@@ -6,7 +6,8 @@ import time
 import h5py
 import numpy as np
 import pytest
-from support import command, hpcwl, lognormal, plan_of, stored, write_deck, write_gower_street
+from sample_files import write_gower_street
+from support import command, hpcwl, lognormal, plan_of, stored, write_deck
 
 from hpcwl.parallel import store
 from hpcwl.pipeline.mocks import batches

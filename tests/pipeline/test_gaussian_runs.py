@@ -7,18 +7,15 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.table import Table
+from sample_files import hsc_catalogue, save_image, save_kappatng, save_takahashi
 from support import (
     DECKS,
     flat_sections,
     flat_survey,
     hpcwl,
-    hsc_catalogue,
     lognormal,
     plan_of,
     problems_of,
-    save_image,
-    save_kappatng,
-    save_takahashi,
     smooth_image,
     sphere_plane,
     stored,

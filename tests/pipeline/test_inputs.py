@@ -6,6 +6,7 @@ import healpy as hp
 import numpy as np
 import pytest
 from astropy.table import Table
+from sample_files import save_map, write_gower_street
 from support import (
     STATED,
     WHOLE_SKY,
@@ -14,10 +15,8 @@ from support import (
     lognormal_maps,
     plan_of,
     problems_of,
-    save_map,
     shears_of,
     vectors_of,
-    write_gower_street,
 )
 
 import hpcwl

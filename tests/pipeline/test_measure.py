@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from click.testing import CliRunner
+from sample_files import save_image, save_map
 from scipy.signal import fftconvolve
-from support import hpcwl, lognormal_maps, real_data, save_image, save_map, smooth_image
+from support import hpcwl, lognormal_maps, real_data, smooth_image
 
 import hpcwl as package
 from hpcwl.cli import main

@@ -12,7 +12,8 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 from getdist import loadMCSamples
-from support import DECKS, command, hpcwl, stored, write_gower_street, write_metacal
+from sample_files import write_gower_street, write_metacal
+from support import DECKS, command, hpcwl, stored
 
 SMOKE = DECKS / "smoke.toml"
 

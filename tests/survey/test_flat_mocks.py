@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sample_files import hsc_catalogue, save_image, save_map
 from scipy.ndimage import gaussian_filter
 from support import (
     COSMOLOGY,
@@ -15,13 +16,10 @@ from support import (
     ccl_spectra,
     flat_sections,
     flat_survey,
-    hsc_catalogue,
     lognormal,
     maps_of,
     plan_of,
     problems_of,
-    save_image,
-    save_map,
     smooth_image,
     sphere_plane,
     vectors_of,
