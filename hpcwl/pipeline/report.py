@@ -16,6 +16,7 @@ from hpcwl.report.constraints import constraints, constraints_table
 from hpcwl.report.corner import corner_plot
 
 FORMAT_VERSION = 1
+_GAUSSIAN_FIELDS = "best_fit", "p_value", "left_out_error"
 _LOGNORMAL = "Rests on lognormal skies: their spectra are right, their higher moments only roughly."
 
 
@@ -25,7 +26,7 @@ def report(plan: Plan, checks: Sequence[Check], folder: Path) -> None:
     results = {name: constraints(read_samples(root), truth) for name, root in roots.items()}
     for name, result in results.items():
         record = diagnostics(folder, name)
-        result |= {key: record[key] for key in ("p_value", "left_out_error") if key in record}
+        result |= {key: record[key] for key in _GAUSSIAN_FIELDS if key in record}
     lognormal = any(one.suite.options.kind == "lognormal" for one in plan.analyses.values())
     caveat = _LOGNORMAL if lognormal else ""
     summary = {

@@ -101,6 +101,7 @@ def _run_chain(analysis: AnalysisPlan, observed: Floats, folder: Path, seed: int
         # A Gaussian prior adds as much information as its parameter takes.
         fitted = sum(options.priors[name].normal is None for name in free)
         record |= {"chi_squared": chi_squared, "p_value": likelihood.p_value(chi_squared, fitted)}
+        record["best_fit"] = dict(zip(free, best.tolist(), strict=True))
         record |= {key: float(model.weights()[0][key]) for key in ("left_out_error", "noise_share")}
     else:
         record["stacking_weights"] = likelihood.stacking_weights.tolist()

@@ -13,26 +13,42 @@ ORDERS = [f'analyses.order_{n}={{order = {n}, statistics = ["scattering"]}}' for
 PARAMETERS = "Omega_m", "S8", "A_IA"
 
 
-def test_the_full_area_is_unbiased_and_calibrated():
+@pytest.fixture(scope="module")
+def full_area():
     print(resumed(DECK, "hsc", *ORDERS))
-    found = {name: result["parameters"] for name, result in results("hsc").items()}
-    inside = coverage("hsc", make_plan(DECK, ORDERS), "power+ST", "observed")
-    rows = []
-    for name in PARAMETERS:
-        main, orders = found["power+ST"][name], [found[f"order_{n}"][name] for n in (5, 7)]
-        shift = max(abs(one["mean"] - main["mean"]) for one in orders) / main["std"]
-        width = max(abs(one["std"] / main["std"] - 1) for one in orders)
-        rows.append(
-            [(main["mean"] - main["truth"]) / main["std"], inside[name].mean(), shift, width]
-        )
-        print(
-            name, "bias, coverage, and shift and change of width with order:", np.round(rows[-1], 3)
-        )
-    bias, held, shift, width = np.transpose(rows)
+    return results("hsc")
+
+
+def column(result, key):
+    return np.array([result["parameters"][name][key] for name in PARAMETERS])
+
+
+@pytest.mark.parametrize("estimate", ["best_fit", "mean"])
+def test_the_full_area_is_unbiased(full_area, estimate):
+    result = full_area["power+ST"]
+    best = [result["best_fit"][name] for name in PARAMETERS]
+    found = best if estimate == "best_fit" else column(result, "mean")
+    bias = (found - column(result, "truth")) / column(result, "std")
+    print(estimate, "less truth, over sigma:", bias.round(3))
     assert (abs(bias) < 0.3).all()
+
+
+@pytest.mark.usefixtures("full_area")
+def test_the_full_area_is_calibrated():
+    inside = coverage("hsc", make_plan(DECK, ORDERS), "power+ST", "observed")
+    held = np.array([inside[name].mean() for name in PARAMETERS])
+    print("coverage:", held)
     assert ((held >= 0.60) & (held <= 0.78)).all()
-    assert (shift < 0.1).all()
-    assert (width < 0.1).all()
+
+
+@pytest.mark.parametrize("order", [5, 7])
+def test_the_full_area_does_not_depend_on_the_order(full_area, order):
+    main, other = full_area["power+ST"], full_area[f"order_{order}"]
+    shift = (column(other, "mean") - column(main, "mean")) / column(main, "std")
+    width = column(other, "std") / column(main, "std") - 1
+    print("shift over sigma:", shift.round(3), "change of width:", width.round(3))
+    assert (abs(shift) < 0.1).all()
+    assert (abs(width) < 0.1).all()
 
 
 def test_the_emulator_and_the_neural_likelihood_agree():
