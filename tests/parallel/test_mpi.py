@@ -98,11 +98,17 @@ def test_an_error_on_one_rank_ends_the_job_and_keeps_finished_mocks(tmp_path):
     )
     shell = tmp_path / "sim00005/run.00004.lightcone.npy"
     whole = shell.read_bytes()
-    shell.write_bytes(whole[:1000])
     deck = write_deck(tmp_path, suites={"main": suite | {"placements": 2}})
+    shell.write_bytes(whole[:1000])
+    said = hpcwl("run", deck, "-o", tmp_path / "run", ranks=3, status=2, timeout=120)
+    assert f"{shell}: is not a whole shell" in said
+    assert not (tmp_path / "run").exists()
+
+    # Bad values show only when a rank reads them.
+    np.save(shell, np.full(12 * 32**2, np.nan))
     said = hpcwl("run", deck, "-o", tmp_path / "run", ranks=3, status=2, timeout=120)
     assert "stopped, making the mock of suite main, sky 5, placement 0, draw 0" in said
-    assert f"{shell}: is not a whole shell" in said
+    assert str(shell) in said
     assert "Rank " in said
     shell.write_bytes(whole)
     assert "mocks: 14 to do" not in hpcwl("run", deck, "-o", tmp_path / "run")

@@ -116,8 +116,9 @@ def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):
     write_metacal(tmp_path, galaxies, rng)
     z = np.linspace(0.005, 2.995, 300)
     extensions = [fits.PrimaryHDU()]
-    for name in "nz_source", *(f"nz_source_realisation_{i}" for i in range(5)):
-        bins = {f"BIN{i}": np.exp(-20 * (z - rng.normal(i / 4, 0.01)) ** 2) for i in range(1, 5)}
+    shifts = {f"nz_source_realisation_{i}": 0.01 * (i - 2) for i in range(5)}
+    for name, shift in ({"nz_source": 0} | shifts).items():
+        bins = {f"BIN{i}": np.exp(-20 * (z - i / 4 - shift) ** 2) for i in range(1, 5)}
         extensions.append(fits.BinTableHDU(Table({"Z_MID": z} | bins), name=name))
     fits.HDUList(extensions).writeto(
         tmp_path / "2pt_NG_final_2ptunblind_02_26_21_wnz_maglim_covupdate.fits"
@@ -127,7 +128,7 @@ def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):
         "suites.gower_street.placements": 4,
         "observation.skies": [6],
         "inference.parameters": '["Omega_m", "dz_2"]',
-        "inference.priors": "{Omega_m.uniform = [0.22, 0.32], dz_2.uniform = [-0.001, 0.001]}",
+        "inference.priors": "{Omega_m.uniform = [0.22, 0.32], dz_2.uniform = [-0.01, 0.01]}",
         "inference.max_epochs": 2,
         "inference.walkers": 16,
     }
