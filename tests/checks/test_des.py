@@ -144,7 +144,7 @@ def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
 
     tools = tmp_path / "venv/bin"
     call(sys.executable, "-m", "venv", tools.parent)
-    requirement = f"hpcwl[mpich] @ git+file://{ROOT}"
+    requirement = f"hpcwl[mpich] @ git+file://localhost{ROOT}"
     if source == "wheel":
         call("git", "clone", "--quiet", ROOT, "clone")
         call(tools / "pip", "wheel", "--quiet", "--no-deps", "./clone")
