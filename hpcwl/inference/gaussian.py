@@ -99,16 +99,19 @@ class GaussianLikelihood:
         residuals = (finite("vector", vector) - self.mean(parameters)) @ self.whitening
         return np.einsum("ni,ni->n", residuals, residuals)
 
-    def log_likelihood(self, vector: Floats, parameters: Floats) -> Floats:
+    def log_likelihood(self, vector: Floats, parameters: Floats, averaged: int = 1) -> Floats:
         """The t distribution of Percival et al. (2022), up to a constant.
 
         Its intervals allow for the scatter that a noisy covariance adds to best fits, which
-        merely unbiasing the inverse covariance does not.
+        merely unbiasing the inverse covariance does not. They widen with the misfit, so a mean
+        of `averaged` mocks gets back the misfit that it lacks, and forecasts one survey's errors.
         """
         n, d, p = self.mocks, len(self.anchor), len(self.fiducial)
-        extra = max(d - p, 0) * (n - d - 2) / ((n - d - 1) * (n - d - 4))
+        freedom = max(d - p, 0)
+        extra = freedom * (n - d - 2) / ((n - d - 1) * (n - d - 4))
         power = p + 2 + (n - 1 + extra) / (1 + extra)
-        return -power / 2 * np.log1p(self.chi_squared(vector, parameters) / (n - 1))
+        lacking = (1 - 1 / averaged) * freedom / (n - freedom - 2)
+        return -power / 2 * np.log1p(self.chi_squared(vector, parameters) / (n - 1) + lacking)
 
     def p_value(self, chi_squared: float, fitted: int) -> float:
         """The chance of a worse best fit of `fitted` parameters, by Hotelling's distribution."""

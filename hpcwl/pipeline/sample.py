@@ -17,6 +17,7 @@ from hpcwl.pipeline.models import Model, digest
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.progress import pool_with_progress
 from hpcwl.pipeline.resume import withdraw_report
+from hpcwl.pipeline.suites import Mocks
 from hpcwl.streams import stream
 
 FORMAT_VERSION = 1
@@ -34,10 +35,11 @@ def sample(plan: Plan, observed: Floats, folder: Path, team: Team) -> None:
         ]
 
     names = team.from_root(stale)
+    averaged = len(plan.observation.rows) if isinstance(plan.observation, Mocks) else 1
     with pool_with_progress(team, "chains", len(names)) as pool:
 
         def work(name: str) -> None:
-            _run_chain(plan.analyses[name], observed, folder, plan.deck.seed)
+            _run_chain(plan.analyses[name], observed, averaged, folder, plan.deck.seed)
             pool.advance(1)
 
         pool.map(work, names)
@@ -58,7 +60,9 @@ def _fingerprint(analysis: AnalysisPlan, observed: Floats, folder: Path) -> str:
     return digest(members, observed, analysis.options.model_dump_json())
 
 
-def _run_chain(analysis: AnalysisPlan, observed: Floats, folder: Path, seed: int) -> None:
+def _run_chain(
+    analysis: AnalysisPlan, observed: Floats, averaged: int, folder: Path, seed: int
+) -> None:
     options, model = analysis.options, Model.load(folder / "models", analysis.name)
     likelihood, summary = model.likelihood(), model.summarise(observed)
     fixed = {name: prior.fixed for name, prior in options.priors.items() if prior.fixed is not None}
@@ -69,6 +73,8 @@ def _run_chain(analysis: AnalysisPlan, observed: Floats, folder: Path, seed: int
         return np.column_stack(np.broadcast_arrays(*(columns[name] for name in model.parameters)))
 
     def log_likelihood(points: Floats) -> Floats:
+        if isinstance(likelihood, GaussianLikelihood):
+            return likelihood.log_likelihood(summary, with_fixed(points), averaged)
         return likelihood.log_likelihood(summary, with_fixed(points))
 
     chain = sample_posterior(

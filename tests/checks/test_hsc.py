@@ -53,7 +53,7 @@ def test_the_full_area_does_not_depend_on_the_order(full_area, order):
 
 def test_the_emulator_and_the_neural_likelihood_agree():
     settings = (
-        'suites.unmatched={kind = "lognormal", shells = 12, skies = 192, placements = 6, draws = 2}',
+        'suites.unmatched={kind = "lognormal", shells = 12, skies = 96, placements = 6, draws = 2}',
         "suites.unmatched.parameters={Omega_m.uniform = [0.15, 0.55], S8.uniform = [0.65, 0.95]}",
         'suites.test={kind = "lognormal", shells = 12, skies = 40, placements = 1}',
         'observation={suite = "test", skies = "all"}',

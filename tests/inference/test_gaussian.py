@@ -90,6 +90,24 @@ def test_few_mocks_still_give_calibrated_intervals_and_p_values():
     assert np.median(misfit) < 1e-3
 
 
+def test_a_mean_of_mocks_forecasts_the_errors_of_one():
+    rng = np.random.default_rng(4)
+    slopes, grid = rng.normal(size=(1, 30)), np.linspace(-3, 3, 601)[:, None]
+
+    def variance(log_density):
+        return np.cov(grid[:, 0], aweights=np.exp(log_density - log_density.max()), ddof=0)
+
+    single, forecast, naive = [], [], []
+    for _ in range(300):
+        likelihood = likelihood_of(rng.standard_normal((60, 30)), slopes)
+        observed = rng.standard_normal((50, 30))
+        single.append(variance(likelihood.log_likelihood(observed[0], grid)))
+        forecast.append(variance(likelihood.log_likelihood(observed.mean(0), grid, averaged=50)))
+        naive.append(variance(likelihood.log_likelihood(observed.mean(0), grid)))
+    assert np.mean(forecast) == pytest.approx(np.mean(single), rel=0.05)
+    assert np.mean(naive) < 0.6 * np.mean(single)
+
+
 def test_calibration_and_responses_are_ratios_or_differences():
     positive, base = np.array([True, False]), np.array([4.0, -1.0])
 
