@@ -60,7 +60,7 @@ def test_both_likelihoods_find_the_truth(tmp_path, geometry):
     emulator, neural, aligned = (results[name]["parameters"] for name in analyses)
     for found in emulator["S8"], neural["S8"], aligned["S8"], aligned["A_IA"]:
         assert abs(found["mean"] - found["truth"]) < 1.2 * found["std"]
-    assert emulator["S8"]["std"] < 0.06
+    assert emulator["S8"]["std"] < 0.6 * 0.4 / np.sqrt(12)  # Well below the prior's width.
     assert emulator["S8"]["lower"] < results["emulator"]["best_fit"]["S8"] < emulator["S8"]["upper"]
     # Five skies leave the neural likelihood unsure of its mean; tests/checks compares at full size.
     assert 0.7 < neural["S8"]["std"] / emulator["S8"]["std"] < 2.5
