@@ -3,12 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["PhaseHarmonics", "Scattering", "flat_convergence", "moments", "sphere_convergence"]
+__version__ = "0.2.0"
+__all__ = [
+    "PhaseHarmonics",
+    "Scattering",
+    "flat_convergence",
+    "load",
+    "moments",
+    "sphere_convergence",
+]
 
 if TYPE_CHECKING:
     from hpcwl.maps.flat import flat_convergence
     from hpcwl.maps.sphere import sphere_convergence
+    from hpcwl.results import load
     from hpcwl.statistics.moments import moments
     from hpcwl.wavelets import PhaseHarmonics, Scattering
 
@@ -16,6 +24,7 @@ _HOMES = {
     "PhaseHarmonics": "hpcwl.wavelets",
     "Scattering": "hpcwl.wavelets",
     "flat_convergence": "hpcwl.maps.flat",
+    "load": "hpcwl.results",
     "moments": "hpcwl.statistics.moments",
     "sphere_convergence": "hpcwl.maps.sphere",
 }

@@ -66,6 +66,19 @@ def check(deck: Path, settings: tuple[str, ...]) -> None:
 
 
 @main.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+def unblind(folder: Path) -> None:
+    """Reveal the result in FOLDER, and record when and with which checks passed."""
+
+    def work(world: "Team") -> int:
+        from hpcwl.pipeline import driver
+
+        return driver.unblind(folder, world)
+
+    _on_all_ranks(work)
+
+
+@main.command()
 @click.argument("name", type=click.Choice(sorted(path.stem for path in _DECKS.glob("*.toml"))))
 def init(name: str) -> None:
     """Copy a shipped deck into this folder."""

@@ -82,7 +82,9 @@ def shears_of(plan):
 
 
 def maps_of(plan):
-    return [maps for batch in _all_batches(plan) for maps in mass_maps(plan, batch)]
+    return [
+        maps for batch in _all_batches(plan) for maps in mass_maps(plan, batch, with_noise=True)
+    ]
 
 
 def command(*arguments, ranks=None):

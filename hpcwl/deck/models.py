@@ -16,6 +16,8 @@ from hpcwl.statistics.moments import Moments
 from hpcwl.statistics.spectra import Power
 from hpcwl.statistics.wavelets import PhaseHarmonics, Scattering
 
+Study = Literal["coverage", "fit", "bins", "nulls", "estimators", "contents"]
+
 
 class Statistics(Options):
     """What to measure. An empty table, such as [statistics.wph], takes the paper's settings."""
@@ -67,6 +69,8 @@ class Observation(Options):
     """Of maps that do not state theirs, such as .npy arrays."""
     check_signs: bool = True
     """For shear: refuse signs under which negating e2 would clearly raise E above B."""
+    blind: bool | Literal["auto"] = "auto"
+    """Hide where the posterior lies until `hpcwl unblind`; "auto" does so for all but mocks."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -83,7 +87,7 @@ class Observation(Options):
             "convergence": {"convergence", "noise", "ordering"},
         }
         fields = type(self).model_fields
-        given = {key for key, value in self if value != fields[key].default}
+        given = {key for key, value in self if value != fields[key].default} - {"blind"}
         if not any(getattr(self, kind) and given <= keys for kind, keys in allowed.items()):
             raise ValueError(
                 f"has {', '.join(sorted(given)) or 'no data'}. Give catalogue, or suite (with any "
@@ -135,12 +139,16 @@ class Analysis(Options):
     )
     corrections: tuple[str, ...] = ()
     """Gaussian: variants, as "suite.variant", whose change is applied to the mean."""
-    compressor: Literal["linear", "neural"] = "linear"
-    """One linear compressor, or the paper's network for each statistic and parameter."""
+    compressor: Literal["linear", "moped", "neural"] = "linear"
+    """A ridge regression, plain MOPED, or the paper's network for each statistic and parameter."""
     split: Literal["skies", "draws"] = "skies"
     """Train compressor and likelihood on different skies, or on different draws as the paper."""
     compressor_share: float = Field(0.5, ge=0.1, le=0.9)
     """The share of skies or draws that trains the compressor."""
+    test_share: float = Field(0.15, ge=0, le=0.5)
+    """Neural: the share of skies kept out of training for coverage, if that makes 8 or more."""
+    test_suite: Name | None = None
+    """Test coverage on this suite instead. It must draw its parameters from across the prior."""
     max_epochs: int = Field(500, ge=1)
     """A limit for each network, which normally stops earlier on held-out skies."""
     walkers: int = Field(128, ge=8, le=100_000)
@@ -160,6 +168,26 @@ class Inference(Analysis):
     """Where torch trains. "auto" takes a GPU if there is one."""
 
 
+class Validation(Options):
+    """The checks of a run. docs/validation.md describes each."""
+
+    contaminations: tuple[str, ...] | None = None
+    """Variants, as "suite.variant", that must not shift a posterior; by default all that serve
+    no other purpose."""
+    largest_shift: float = Field(0.3, gt=0)
+    """What a contamination may do, in standard deviations in the plane of Omega_m and S8."""
+    recovery: Several[str] = ()
+    """Suites at one cosmology and apart from training, whose parameters must be recovered."""
+    theory: Name | None = None
+    """An analysis of `power` on mocks with `b_source = 0`, to compare with halofit."""
+    test_mocks: int = Field(500, ge=24, le=100_000)
+    """The most mocks whose posteriors test the coverage of each analysis."""
+    null_mocks: int = Field(96, ge=24, le=10_000)
+    """The most mocks that are made again to measure their B modes and noise."""
+    skip: tuple[Study, ...] = ()
+    """Studies to leave out. The report lists them."""
+
+
 class Deck(Options):
     """Everything that a run depends on."""
 
@@ -172,6 +200,7 @@ class Deck(Options):
     observation: Observation | None = None
     analyses: dict[Name, Analysis] = Field(default_factory=dict)
     inference: Inference = Inference()
+    validation: Validation = Validation()
 
     @field_validator("maps", mode="before")
     @classmethod

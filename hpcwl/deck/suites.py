@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from hpcwl.deck.catalogue import CatalogueFormat
+from hpcwl.deck.catalogue import CatalogueFormat, Signs
 from hpcwl.deck.presets import SUITES, with_preset
 from hpcwl.deck.values import Input, Name, Output, Redshift, Several, Spread, located
 from hpcwl.errors import InputError
@@ -50,7 +50,45 @@ def _listed(given: Any, info: ValidationInfo) -> Any:
 
 
 Pattern = Annotated[str, AfterValidator(_checked_pattern)]
+Feedback = Annotated[float, Field(ge=0, le=30)]
 Redshifts = Annotated[Distinct[Redshift], BeforeValidator(_listed)]
+
+
+class StarColumns(Options):
+    """The star catalogue's names for its columns, in any letter case."""
+
+    ra: str = "ra"
+    """Right ascension in degrees."""
+    dec: str = "dec"
+    """Declination in degrees."""
+    e1: str = "e1"
+    """First component of a star's measured ellipticity."""
+    e2: str = "e2"
+    """Second component."""
+    e1_model: str = "e1_model"
+    """First component of the PSF model's ellipticity at that star."""
+    e2_model: str = "e2_model"
+    """Second component."""
+    size: str = "T"
+    """The star's measured size."""
+    size_model: str = "T_model"
+    """The model's size."""
+
+
+class Psf(Options):
+    """Additive shear from errors of the PSF model, by eq. 25 of Gatti et al. (2023)."""
+
+    path: Input
+    """A table of reserved stars, in any format that a shear catalogue may have."""
+    alpha: Several[float]
+    """For each bin, the factor on the model's ellipticity."""
+    beta: Several[float]
+    """That on the star's ellipticity less the model's."""
+    eta: Several[float]
+    """That on the star's ellipticity times the model's relative error in size."""
+    signs: Signs = "des"
+    """As for a shear catalogue."""
+    columns: StarColumns = StarColumns()
 
 
 class Variant(Options):
@@ -63,13 +101,16 @@ class Variant(Options):
     nz: Several[Input] | None = None
     """In place of the survey's n(z)."""
     nonlinear: Nonlinear | None = None
-    """In place of a lognormal suite's; "mead2020_feedback" against "mead2020" shows baryons."""
+    """In place of a lognormal suite's."""
+    feedback: Feedback | None = None
+    """Likewise; 1 adds baryons."""
     path: Input | None = None
     """In place of the suite's, for a matching set of files."""
     pattern: Pattern | None = None
     """Likewise."""
     baryons: bool | None = None
     """In place of a CosmoGrid suite's."""
+    psf: Psf | None = None
 
 
 class SuiteBase(Options):
@@ -81,6 +122,8 @@ class SuiteBase(Options):
     """Draws of noise and nuisance parameters for each placement."""
     moves: Scheme = "auto"
     """On the sphere, start from the paper's 16 shifts in RA, or use general rotations only."""
+    skip: Distinct[NonNegativeInt] | None = None
+    """Skies to leave out. Dropping failed mocks can bias the likelihood; the report says so."""
     draw_nz: bool = True
     """Draw each mock's n(z) from the survey's realisations, if it has any."""
     parameters: dict[str, Spread] = Field(default_factory=dict)
@@ -104,6 +147,8 @@ class Lognormal(SuiteBase):
     """Overdensities stay above minus this. The default gives gravity's skewness; 1 gives less."""
     nonlinear: Nonlinear = "takahashi"
     """CAMB's model of the nonlinear power spectrum."""
+    feedback: Feedback | None = None
+    """Baryons: HMcode's suppression of power for log T_AGN = 7.8, raised to this power."""
     matched: bool = False
     """Give all skies the same random numbers, so that an emulator sees little noise."""
 

@@ -29,7 +29,7 @@ def write_chain(
     ranges: Mapping[str, tuple[float, float]],
 ) -> None:
     """Write `root`.txt, .paramnames and .ranges. Parameters without a range are derived."""
-    names = [f"{name}{'' if name in ranges else '*'}\t{_latex(name)}\n" for name in samples]
+    names = [f"{name}{'' if name in ranges else '*'}\t{latex(name)}\n" for name in samples]
     write_text(root.with_suffix(".paramnames"), "".join(names))
     limits = [
         "\t".join([name, *(repr(end) if np.isfinite(end) else "N" for end in ends)]) + "\n"
@@ -42,13 +42,20 @@ def write_chain(
         np.savetxt(scratch, np.column_stack(columns), fmt="%.9g", header=header)
 
 
+def remove_chain(root: Path) -> None:
+    for suffix in ".txt", ".paramnames", ".ranges":
+        root.with_suffix(suffix).unlink(missing_ok=True)
+
+
 def read_samples(root: Path) -> dict[str, Floats]:
     """The equally weighted samples of each parameter."""
-    table = np.genfromtxt(root.with_suffix(".txt"), names=True)
-    return {name: table[name] for name in (table.dtype.names or ())[2:]}
+    with root.with_suffix(".txt").open() as file:
+        names = file.readline().split()[3:]
+        return dict(zip(names, np.loadtxt(file, ndmin=2).T[2:], strict=True))
 
 
-def _latex(name: str) -> str:
+def latex(name: str) -> str:
+    """A parameter's symbol, without dollars."""
     symbol, _, index = name.partition("_")
     subscript = rf"_\mathrm{{{index.replace('_', ',')}}}" if index else ""
     return _LATEX.get(name, (r"\Delta z" if symbol == "dz" else symbol) + subscript)

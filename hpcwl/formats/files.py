@@ -72,3 +72,13 @@ def require_version(path: Path, found: object, known: int) -> None:
             f"has format version {found}, and this hpcwl reads {known}.",
             "Upgrade hpcwl, or choose another folder with -o.",
         )
+
+
+def read_record(path: Path, version: int) -> dict[str, Any]:
+    """One of a run folder's JSON files; empty if there is none."""
+    if not path.exists():
+        return {}
+    with reading(path, "JSON file"):
+        record = json.loads(path.read_text(encoding="utf-8"))
+    require_version(path, record.get("format_version"), version)
+    return record

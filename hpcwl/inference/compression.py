@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from hpcwl.arrays import Floats
 from hpcwl.inference.layers import forward, load_layers, negative_slope, save_layers
+from hpcwl.inference.precision import Precision
 from hpcwl.inference.preparation import (
     Integers,
     Standardiser,
@@ -16,7 +17,7 @@ from hpcwl.inference.preparation import (
     sky_folds,
     table,
 )
-from hpcwl.inference.ridge import fit_ridge, monomial_factors, monomials
+from hpcwl.inference.ridge import Trend, fit_ridge, monomial_factors, monomials
 
 _FOLDS = 10
 
@@ -85,6 +86,25 @@ def train_linear(
     return inputs.save("input") | outputs.save("output") | {"slope": slope, "intercept": intercept}
 
 
+def train_moped(
+    vectors: ArrayLike, parameters: ArrayLike, skies: Integers, rng: np.random.Generator
+) -> Weights:
+    """MOPED (Heavens, Jimenez & Lahav 2000) about the mean of the parameters (n, p).
+
+    Its derivatives are those of a polynomial through the mocks, and its covariance that of their
+    residuals.
+    """
+    data = table("vectors", vectors, len(skies))
+    truths = table("parameters", parameters, len(skies))
+    inputs, outputs = Standardiser.fit("vectors", data), Standardiser.fit_parameters(truths)
+    trend, residuals = Trend.fit(truths, inputs(data), skies, rng)
+    spare = held_out_mocks(skies, rng)
+    scores = Precision.fit(residuals[~spare], residuals[spare])(trend.gradient).T
+    slope = scores @ np.linalg.pinv(trend.gradient @ scores)
+    mapping = {"slope": slope, "intercept": -trend.intercept @ slope}
+    return inputs.save("input") | outputs.save("output") | mapping
+
+
 def train_neural(
     vectors: ArrayLike,
     target: ArrayLike,
@@ -132,15 +152,10 @@ def _rectify(x: Floats, depth: int) -> Floats:
 
 
 def compress(weights: Weights, vectors: ArrayLike) -> Floats:
-    """Compress vectors (..., D) to summaries (..., k) with either kind of compressor."""
+    """Compress vectors (..., D) to summaries (..., k) with any kind of compressor."""
     x = Standardiser.load(weights, "input")(finite("vectors", vectors))
     y = x @ weights["slope"] + weights["intercept"]
     if layers := load_layers(weights, "network"):
         y += weights["scatter"] * forward(layers, x, _rectify)
     outputs = Standardiser.load(weights, "output")
     return outputs.mean + outputs.scale * y
-
-
-def constant_entries(weights: Weights) -> int:
-    """How many inputs a compressor or an ensemble member ignores because they never varied."""
-    return int(np.count_nonzero(~Standardiser.load(weights, "input").varies))

@@ -70,6 +70,8 @@ class GaussianLikelihood:
     positive: Flags
     whitening: Floats
     mocks: int  # Behind the covariance.
+    left_out_error: float = 0.0  # Two measures of the emulator's own error.
+    noise_share: float = 0.0
 
     def save(self) -> Weights:
         own = {name: np.asarray(value) for name, value in vars(self).items() if name != "emulator"}
@@ -95,8 +97,18 @@ class GaussianLikelihood:
             mean = changed(mean, by, self.positive)
         return mean
 
+    def residuals(self, vectors: Floats, parameters: Floats) -> Floats:
+        """Of one vector, or of each row's, from the mean at the parameters, whitened."""
+        return (finite("vector", vectors) - self.mean(parameters)) @ self.whitening
+
+    def draw_residuals(self, parameters: Floats, rng: np.random.Generator) -> Floats:
+        """Those of further Gaussian mocks, which the noise in the covariance makes larger."""
+        n, (count, d) = self.mocks, (len(parameters), len(self.anchor))
+        spread = (n * n - 1) / n / rng.chisquare(n - d, (count, 1))
+        return rng.standard_normal((count, d)) * np.sqrt(spread)
+
     def chi_squared(self, vector: Floats, parameters: Floats) -> Floats:
-        residuals = (finite("vector", vector) - self.mean(parameters)) @ self.whitening
+        residuals = self.residuals(vector, parameters)
         return np.einsum("ni,ni->n", residuals, residuals)
 
     def log_likelihood(self, vector: Floats, parameters: Floats, averaged: int = 1) -> Floats:

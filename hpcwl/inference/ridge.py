@@ -8,12 +8,13 @@ from math import comb
 import numpy as np
 
 from hpcwl.arrays import Floats
-from hpcwl.inference.preparation import Integers
+from hpcwl.inference.preparation import Integers, Standardiser, sky_folds
 
 # Per row, for features of order one.
 _PENALTIES = np.logspace(-9, 3, 25)
 _MAX_DEGREE = 4
 _MAX_TERMS = 250
+_TREND_FOLDS = 10
 # Each further power of a variable is expected to matter this much less.
 _DECAY = 0.2
 
@@ -84,3 +85,32 @@ def monomials(variables: Floats, factors: Integers) -> Floats:
     for factor in factors[1:]:
         terms *= padded[factor]
     return terms.T
+
+
+@dataclass(frozen=True)
+class Trend:
+    """The mean of some values as a penalised polynomial in the parameters."""
+
+    parameters: Standardiser
+    factors: Integers
+    slope: Floats
+    intercept: Floats
+
+    @classmethod
+    def fit(
+        cls, parameters: Floats, values: Floats, skies: Integers, rng: np.random.Generator
+    ) -> tuple["Trend", Floats]:
+        """Also returns each mock's residual from a fit to other skies."""
+        standard = Standardiser.fit("parameters", parameters)
+        factors = monomial_factors(int(standard.varies.sum()))
+        terms = monomials(standard(parameters), factors)
+        fit = fit_ridge(terms, values, sky_folds(skies, _TREND_FOLDS, rng))
+        return cls(standard, factors, fit.slope, fit.intercept), values - fit.out_of_fold
+
+    def __call__(self, parameters: Floats) -> Floats:
+        return monomials(self.parameters(parameters), self.factors) @ self.slope + self.intercept
+
+    @property
+    def gradient(self) -> Floats:
+        """(p, values) at the parameters' mean, where the values are `intercept`, per scatter."""
+        return self.slope[: len(self.parameters.mean)]

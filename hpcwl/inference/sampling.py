@@ -1,7 +1,7 @@
 """Posterior sampling with emcee, until the chain has converged or the steps run out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import emcee
@@ -32,6 +32,7 @@ class Chain:
     autocorrelation_steps: Floats
     effective_samples: float
     converged: bool
+    history: tuple[tuple[int, float], ...] = ()  # The steps and the longest such time, by check.
 
 
 def from_unit_cube(priors: Sequence[Distribution], u: Floats) -> Floats:
@@ -174,14 +175,16 @@ def sample_posterior(
         _starting_points(log_likelihood, priors, walkers, rng),
         random_state=np.random.RandomState(rng.integers(2**32)).get_state(),
     )
-    steps, tau = 0, np.full(len(priors), np.inf)
+    steps, tau, history = 0, np.full(len(priors), np.inf), []
     while True:
         block = min(max(_MIN_STEPS_BETWEEN_CHECKS, sampler.iteration // 5), max_steps - steps)
         state = sampler.run_mcmc(state, block, skip_initial_state_check=True)
         steps += block
         chain = _summarise(sampler, steps, autocorrelation_times, tau)
+        if np.isfinite(longest := float(chain.autocorrelation_steps.max())):
+            history.append((steps, longest))
         if chain.converged or steps == max_steps:
-            return chain
+            return replace(chain, history=tuple(history))
         tau = chain.autocorrelation_steps
         stranded = _stranded(sampler.get_log_prob())
         if stranded.any():
@@ -191,9 +194,10 @@ def sample_posterior(
             sampler.reset()
 
 
-def best_fit(log_likelihood: LogLikelihood, priors: Sequence[Distribution], chain: Chain) -> Floats:
-    """The maximum of the posterior, sought from the chain's best sample."""
-    start, scale = chain.samples[chain.log_posterior.argmax()], chain.samples.std(axis=0)
+def best_fit(
+    log_likelihood: LogLikelihood, priors: Sequence[Distribution], start: Floats, scale: Floats
+) -> Floats:
+    """The maximum of the posterior, sought from `start` in steps of about `scale`."""
     found = minimize(
         lambda step: -_log_posterior(log_likelihood, priors, (start + scale * step)[None])[0],
         np.zeros(len(start)),

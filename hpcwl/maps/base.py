@@ -66,6 +66,15 @@ class MassMaps(ABC):
             raise ValueError("These maps have no noise map. Give one, or subtract no noise terms.")
         return self.noise
 
+    @property
+    def has_b_modes(self) -> bool:
+        return True
+
+    @property
+    @abstractmethod
+    def arrays(self) -> list[np.ndarray]:
+        """All that the maps hold, apart from their noise map."""
+
     @abstractmethod
     def patches(self, mode: Mode) -> list[Singles]:
         """Patches (bins, count, ny, nx) for each group."""

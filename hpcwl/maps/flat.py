@@ -121,6 +121,10 @@ class FlatMaps(MassMaps):
         fields = [kaiser_squires(one) * mask for one, mask in zip(shear, layout.masks, strict=True)]
         return cls(layout=layout, fields=fields, noise=noise_maps)
 
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return self.fields
+
     def patches(self, mode: Mode) -> list[Singles]:
         return [(field.real if mode == "E" else field.imag)[:, None] for field in self.fields]
 

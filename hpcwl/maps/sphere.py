@@ -99,6 +99,14 @@ class SphereMaps(MassMaps):
         noise_maps = None if noise is None else cls.from_shear(layout, noise, None)
         return cls(layout=layout, alm=layout.from_shear(shear), noise=noise_maps)
 
+    @property
+    def has_b_modes(self) -> bool:
+        return "B" in self.alm
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return list(self.alm.values())
+
     def patches(self, mode: Mode) -> list[Singles]:
         if mode not in self._patches:  # Cut once for all statistics.
             self._patches[mode] = self.layout.patches(self.alm[mode])

@@ -10,10 +10,12 @@ from hpcwl.deck.load import suggestion
 from hpcwl.deck.models import Analysis, Inference
 from hpcwl.deck.values import Spread
 from hpcwl.errors import InputError, Problem, collecting, refuse
+from hpcwl.inference.priors import Prior
 from hpcwl.pipeline.gaussian import GaussianMocks, plan_gaussian
 from hpcwl.pipeline.suites import Mocks, SuitePlan
 from hpcwl.skies.design import even_share
 from hpcwl.statistics.base import Label
+from hpcwl.validation.calibration import FEWEST_SKIES as FEWEST_TEST_SKIES
 
 _USUAL_PARAMETERS = "Omega_m", "S8", "w", "A_IA"
 _FEWEST_SKIES = 4
@@ -37,6 +39,30 @@ class AnalysisPlan:
     parameters: tuple[str, ...]
     groups: list[Ints]  # Positions in the data vector, for each statistic that is compressed alone.
     mocks: NeuralMocks | GaussianMocks
+    tests: Mocks | None  # Drawn from across the prior, and apart from all training.
+
+    @property
+    def entries(self) -> Ints:
+        return np.concatenate(self.groups)
+
+    @property
+    def group_numbers(self) -> Ints:
+        """Of each of the `entries`."""
+        return np.repeat(np.arange(len(self.groups)), [len(group) for group in self.groups])
+
+    @property
+    def prior(self) -> Prior:
+        priors = self.options.priors
+        fixed = {name: one.fixed for name, one in priors.items() if one.fixed is not None}
+        free = {name: one.distribution for name, one in priors.items() if name not in fixed}
+        return Prior(self.parameters, free, fixed)
+
+    @property
+    def scattered(self) -> Mocks:
+        """The mocks whose scatter the likelihood describes."""
+        if isinstance(self.mocks, GaussianMocks):
+            return self.mocks.fiducial
+        return Mocks(self.suite, np.union1d(self.mocks.compressor.rows, self.mocks.likelihood.rows))
 
 
 def plan_analysis(
@@ -69,6 +95,9 @@ def plan_analysis(
     problems: list[Problem] = []
     groups: list[Ints] = []
     mocks: NeuralMocks | GaussianMocks
+    tests = None
+    with collecting(problems):
+        tests = _tests(where("test_suite"), options, suites, usable)
     with collecting(problems):
         groups = _groups(options, labels, where)
     with collecting(problems):
@@ -80,7 +109,9 @@ def plan_analysis(
                 where, options, suites, usable, sum(map(len, groups)), sky_fraction
             )
         else:
-            mocks = _split(f"analyses.{name}", options, suite, usable(suite))
+            trains = usable(suite)
+            trains[tests.rows if tests and tests.suite is suite else []] = False
+            mocks = _split(f"analyses.{name}", options, suite, trains)
     if problems:
         raise InputError(*problems)
     used = [labels[entry] for group in groups for entry in group]
@@ -96,6 +127,7 @@ def plan_analysis(
         parameters=parameters,
         groups=groups,
         mocks=mocks,
+        tests=tests,
     )
 
 
@@ -231,6 +263,37 @@ def _check_simulated(where: str, prior: Spread, suite: SuitePlan, name: str) -> 
             f'reaches beyond what suite "{suite.name}" simulates, {low:.4g} to {high:.4g}.',
             "Narrow the prior, or widen the suite.",
         )
+
+
+def _tests(
+    where: str,
+    options: Analysis,
+    suites: Mapping[str, SuitePlan],
+    usable: Callable[[SuitePlan], Flags],
+) -> Mocks | None:
+    if not (name := options.test_suite):
+        suite = suites[str(options.suite)]
+        # Another step than that of the compressor's share, so that both are taken evenly.
+        chosen = even_share(suite.index["sky"] + 1, options.test_share, 2**0.5)
+        held = Mocks(suite, np.flatnonzero(chosen & usable(suite)))
+        enough = len(np.unique(held.skies)) >= FEWEST_TEST_SKIES
+        return held if enough and options.likelihood == "neural" else None
+    if name not in suites:
+        raise refuse(where, f'"{name}" is no suite.', suggestion(name, suites))
+    suite = suites[name]
+    if name in (options.suite, options.fiducial) or suite.matched:
+        cause = f'suite "{name}" is matched, or is part of the likelihood.'
+        raise refuse(where, cause, "Name an independent, unmatched suite.")
+    if not any(
+        suite.varies(key)
+        for key in options.parameters or ()
+        if key in (suite.parameters.dtype.names or ())
+    ):
+        cause = (
+            f'suite "{name}" varies no inferred parameter, and coverage holds only across a prior.'
+        )
+        raise refuse(where, cause, "Draw them from their priors, or use validation.recovery.")
+    return Mocks(suite, np.flatnonzero(usable(suite)))
 
 
 def _split(where: str, options: Analysis, suite: SuitePlan, usable: Flags) -> NeuralMocks:

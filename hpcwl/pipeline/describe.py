@@ -45,12 +45,13 @@ def _suite(suite: SuitePlan, plan: Plan) -> str:
 def _analysis(analysis: AnalysisPlan) -> str:
     mocks, entries = analysis.mocks, sum(map(len, analysis.groups))
     line = f"analysis {analysis.name}: {entries} entries for {', '.join(analysis.parameters)}; "
+    tests = f"; {len(analysis.tests.rows)} can test it" if analysis.tests else ""
     if isinstance(mocks, NeuralMocks):
         return line + (
             f"{len(mocks.compressor.rows)} mocks train the {analysis.options.compressor} "
-            f"compressor, {len(mocks.likelihood.rows)} the likelihood"
+            f"compressor, {len(mocks.likelihood.rows)} the likelihood{tests}"
         )
     return line + (
         f"{len(mocks.varied.rows)} mocks fit the emulator, "
-        f"{len(mocks.fiducial.rows)} the covariance"
+        f"{len(mocks.fiducial.rows)} the covariance{tests}"
     )

@@ -1,6 +1,5 @@
 """Run the stages of a deck in order, on any number of ranks."""
 
-import csv
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,16 +9,20 @@ import numpy as np
 from hpcwl.arrays import Flags, Floats
 from hpcwl.deck.load import dump_deck
 from hpcwl.errors import refuse
-from hpcwl.formats.files import replacing, write_text
-from hpcwl.parallel import store
+from hpcwl.formats import store
+from hpcwl.formats.files import write_text
+from hpcwl.formats.observation import write_observation
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline import STAGES
 from hpcwl.pipeline.catalogue import Mapper
 from hpcwl.pipeline.describe import describe
+from hpcwl.pipeline.folder import RunFolder
+from hpcwl.pipeline.history import History
 from hpcwl.pipeline.mocks import make_mocks
 from hpcwl.pipeline.plan import Plan, make_plan
-from hpcwl.pipeline.resume import open_store, withdraw_report
+from hpcwl.pipeline.resume import open_store
 from hpcwl.pipeline.suites import Mocks
+from hpcwl.report.content import Check, Item, Skipped, of_kind
 
 
 def check(deck: Path, settings: Sequence[str], world: Team) -> int:
@@ -29,24 +32,53 @@ def check(deck: Path, settings: Sequence[str], world: Team) -> int:
     return 0
 
 
-def run(deck: Path, settings: Sequence[str], folder: Path, until: str, world: Team) -> int:
+def run(
+    deck: Path, settings: Sequence[str], path: Path, until: str, world: Team, name: str = ""
+) -> int:
     """Run up to and including the stage `until`. Returns the exit status."""
     world.check_launcher()
-    stages = STAGES[: STAGES.index(until) + 1]
+    stages, folder = STAGES[: STAGES.index(until) + 1], RunFolder(path)
     plan, finished = world.led(lambda mapper: _start(deck, settings, folder, mapper))
-    make_mocks(plan, folder / "mocks.h5", finished, world)
+    history = History(folder, name or deck.stem, world)
+    with history.stage("mocks"):
+        make_mocks(plan, folder / "mocks.h5", finished, world)
     if "observe" not in stages or plan.observation is None:
         return 0
-    observed = world.from_root(lambda: _observe(plan, folder))
+    with history.stage("observe"):
+        observed, blind = world.from_root(lambda: (_observe(plan, folder), folder.is_blind()))
     if "train" not in stages or not plan.analyses:
         return 0
+    status = 0
     if team := world.first(plan.deck.inference.ranks):
-        _infer(plan, observed, folder, stages, team)
-    world.wait()
-    return world.from_root(lambda: _conclude(plan, folder, stages)) if "validate" in stages else 0
+        status = _infer(plan, observed, blind, folder, stages, history, team)
+    return world.from_root(lambda: status)
 
 
-def _start(deck: Path, settings: Sequence[str], folder: Path, mapper: Mapper) -> tuple[Plan, Flags]:
+def unblind(path: Path, world: Team) -> int:
+    """Record the unblinding of a finished run, and write its chains and its report anew."""
+    world.check_launcher()
+    folder = RunFolder(path)
+
+    def record() -> str:
+        if not folder.read("history"):
+            raise refuse(path, "holds no run.", "Give the folder that `hpcwl run` wrote.")
+        if not folder.is_blind():
+            print(f"{path} is not blind.", flush=True)
+        elif folder.read("summary").get("blind"):
+            checks = folder.unblind()["checks"]
+            passed = sum(one["passed"] for one in checks)
+            print(f"Unblinded, with {passed} of {len(checks)} checks passed.", flush=True)
+        else:
+            raise refuse(path, "has no finished report.", "Finish the run, and read its checks.")
+        return folder.read("history")["runs"][-1]["deck"]
+
+    name = world.from_root(record)
+    return run(folder / "deck.toml", (), path, STAGES[-1], world, name)
+
+
+def _start(
+    deck: Path, settings: Sequence[str], folder: RunFolder, mapper: Mapper
+) -> tuple[Plan, Flags]:
     plan = make_plan(deck, settings, mapper)
     copy, text = folder / "deck.toml", dump_deck(plan.deck)
     if copy.exists() and not (folder / "mocks.h5").exists():
@@ -54,45 +86,70 @@ def _start(deck: Path, settings: Sequence[str], folder: Path, mapper: Mapper) ->
     try:
         finished = open_store(folder / "mocks.h5", plan)
         if not copy.exists() or copy.read_bytes() != text.encode():
-            withdraw_report(folder)
+            folder.withdraw_report()
             write_text(copy, text)
     except OSError as error:
-        raise refuse(folder, f"cannot be written ({error}).", "Use another -o folder.") from error
+        raise refuse(
+            folder.path, f"cannot be written ({error}).", "Use another -o folder."
+        ) from error
     print(describe(plan), flush=True)
     return plan, finished
 
 
-def _observe(plan: Plan, folder: Path) -> Floats:
+def _observe(plan: Plan, folder: RunFolder) -> Floats:
     if isinstance(plan.observation, Mocks):
-        rows = plan.store_rows(plan.observation.suite)[plan.observation.rows]
-        observed = store.read(folder / "mocks.h5").vectors[rows].mean(0, dtype=np.float64)
+        vectors = store.read(folder / "mocks.h5").vectors
+        observed = plan.vectors_of(plan.observation, vectors).mean(0, dtype=np.float64)
     else:
         assert plan.observation
-        observed = plan.vector.measure(plan.observation)
-    with replacing(folder / "observation.csv") as scratch, scratch.open("w", newline="") as file:
-        rows_of_text = zip(plan.vector.labels, observed.tolist(), strict=True)
-        csv.writer(file).writerows([("label", "value"), *rows_of_text])
+        observed = plan.vector.measure(plan.observation).astype(np.float64)
+    path = folder / "observation.csv"
+    if not (path.exists() and np.array_equal(folder.observed(), observed)):
+        folder.withdraw_report()
+        write_observation(path, plan.vector.labels, observed)
     return observed
 
 
-def _infer(plan: Plan, observed: Floats, folder: Path, stages: Sequence[str], team: Team) -> None:
-    # Imported late, so that ranks which only make mocks never load emcee or GetDist.
-    from hpcwl.pipeline.sample import sample
-    from hpcwl.pipeline.train import train
-
-    train(plan, store.read(folder / "mocks.h5").vectors, folder / "models", team)
-    if "sample" in stages:
-        sample(plan, observed, folder, team)
-
-
-def _conclude(plan: Plan, folder: Path, stages: Sequence[str]) -> int:
+def _infer(
+    plan: Plan,
+    observed: Floats,
+    blind: bool,
+    folder: RunFolder,
+    stages: Sequence[str],
+    history: History,
+    team: Team,
+) -> int:
+    # Imported late, so that ranks which only make mocks never load emcee, GetDist or Matplotlib.
     from hpcwl.pipeline.report import report
+    from hpcwl.pipeline.sample import sample
+    from hpcwl.pipeline.studies.base import Evidence
+    from hpcwl.pipeline.train import train
     from hpcwl.pipeline.validate import validate
 
-    checks = validate(plan, folder)
+    vectors = store.read(folder / "mocks.h5").vectors
+    with history.stage("train"):
+        train(plan, vectors, folder / "models", team)
+    if "sample" in stages:
+        with history.stage("sample"):
+            sample(plan, observed, blind, folder, team)
+    if "validate" not in stages:
+        return 0
+    evidence = Evidence(plan, folder, vectors, observed, blind)
+    with history.stage("validate"):
+        items = validate(evidence, team)
     if "report" in stages:
-        report(plan, checks, folder)
-    failed = [check for check in checks if not check.passed]
+        with history.stage("report"):
+            report(evidence, items, team)
+    return _verdict(items) if team.is_root else 0
+
+
+def _verdict(items: Sequence[Item]) -> int:
+    checks, skipped = of_kind(Check, items), of_kind(Skipped, items)
+    failed = [one for one in checks if not one.passed]
+    untried = (
+        "; not made: " + ", ".join(dict.fromkeys(one.name for one in skipped)) if skipped else ""
+    )
+    print(f"checks: {len(checks) - len(failed)} of {len(checks)} passed{untried}", flush=True)
     for one in failed:
-        print(f"FAILED: {one.name} of {one.analysis}. {one.remedy}", file=sys.stderr, flush=True)
+        print(f"FAILED: {one}", file=sys.stderr, flush=True)
     return 3 if failed else 0

@@ -46,6 +46,8 @@ def mass_maps(
                     shear[row].append(_shear(survey, suite, row, number, planes))
         for row in draws:
             noise = [_shear(survey, suite, row, n, None) for n in fields] if with_noise else None
+            for target, additive in zip(shear[row], suite.additive, strict=False):
+                target += additive
             yield FlatMaps.from_shear(survey.layout, shear.pop(row), noise)
 
 

@@ -1,31 +1,22 @@
 """The mocks behind a Gaussian likelihood: choosing and checking them, and fitting it to them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpcwl.arrays import Flags, Floats
 from hpcwl.deck.load import suggestion
 from hpcwl.deck.models import Analysis, Response
-from hpcwl.deck.suites import FlatPlanes
 from hpcwl.errors import InputError, Problem, collecting, refuse
 from hpcwl.inference import gaussian
 from hpcwl.inference.emulator import Emulator, noise_share, term_count
 from hpcwl.inference.preparation import Weights
-from hpcwl.pipeline.suites import BASELINE, Mocks, SuitePlan
+from hpcwl.pipeline.suites import Mocks, Pair, SuitePlan, paired
 from hpcwl.skies.design import COSMOLOGICAL, even_share
 
 # Parameters that are positive by nature. The emulator takes their logarithms.
 _POSITIVE = {"Omega_m", "S8", "sigma_8", "n_s", "h", "Omega_b_h2"}
-
-
-@dataclass(frozen=True)
-class Pair:
-    """A variant's mocks, and those of its suite with the same random numbers."""
-
-    variant: Mocks
-    baseline: Mocks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +43,8 @@ class GaussianMocks:
 
     def all_mocks(self) -> list[Mocks]:
         pairs = [pair for _, by_step in self.responses.values() for pair in by_step.values()]
-        paired = [mocks for p in pairs + self.corrections for mocks in (p.variant, p.baseline)]
-        return [self.varied, self.fiducial, *paired]
+        both = [mocks for p in pairs + self.corrections for mocks in (p.variant, p.baseline)]
+        return [self.varied, self.fiducial, *both]
 
 
 def plan_gaussian(
@@ -80,7 +71,7 @@ def plan_gaussian(
             key = f"{where('responses')}.{name}"
             responses[name] = _response(key, name, response, suites, fiducial.suite)
     with collecting(problems):
-        corrections = [_pair(where("corrections"), name, suites) for name in options.corrections]
+        corrections = [paired(where("corrections"), name, suites) for name in options.corrections]
     plan = GaussianMocks(
         parameters=parameters,
         order=options.order,
@@ -99,28 +90,12 @@ def plan_gaussian(
     return plan
 
 
-def _pair(where: str, name: str, suites: Mapping[str, SuitePlan]) -> Pair:
-    variants = [key for key, suite in suites.items() if suite.variant != BASELINE]
-    if name not in variants:
-        remedy = suggestion(name, variants) if variants else "Add [suites.NAME.variants.NAME]."
-        raise refuse(where, f'"{name}" is no variant.', remedy)
-    variant, baseline = suites[name], suites[suites[name].suite]
-    own, base = (
-        suite.index[["sky", "placement", "draw"]].tolist() for suite in (variant, baseline)
-    )
-    row_of = {mock: row for row, mock in enumerate(base)}
-    if not (pairs := [(row, row_of[mock]) for row, mock in enumerate(own) if mock in row_of]):
-        raise refuse(where, f'"{name}" shares no sky with its suite.', "Give it matching files.")
-    rows, base_rows = np.transpose(pairs)
-    return Pair(Mocks(variant, rows), Mocks(baseline, base_rows))
-
-
 def _response(
     where: str, name: str, response: Response, suites: Mapping[str, SuitePlan], fiducial: SuitePlan
 ) -> tuple[bool, dict[float, Pair]]:
     stored = fiducial.parameters.dtype.names or ()
     by_step = {}
-    for pair in (_pair(where, variant, suites) for variant in response.variants):
+    for pair in (paired(where, variant, suites) for variant in response.variants):
         after, before = pair.variant.values(stored), pair.baseline.values(stored)
         moved = [
             key for key, differs in zip(stored, (after != before).any(0), strict=True) if differs
@@ -169,13 +144,7 @@ def _check_fiducial(
             f"nothing would marginalise {', '.join(lost)}, which only the emulated suite varies.",
             "Infer them, draw them in the fiducial suite too, or fix them in the emulated one.",
         )
-    # Further draws repeat the cosmic variance, and so do placements that share a map.
-    per_sky = suite.options.placements
-    if suite.placements:
-        per_sky = min(per_sky, max(int(1 / sky_fraction), 1))
-    elif isinstance(suite.options, FlatPlanes) and not suite.files_per_placement:
-        per_sky = 1
-    independent = per_sky * len({suite.sky_key(row) for row in plan.fiducial.rows})
+    independent = plan.fiducial.independent(sky_fraction)
     if independent < entries + gaussian.SPARE_MOCKS or (suite.matched and suite.index["sky"].any()):
         raise refuse(
             where,
@@ -250,9 +219,8 @@ def fit_gaussian(
     )
     errors = emulator.left_out_residuals(points, varied, plan.varied.skies) / fiducial.std(0)
     at = likelihood.fiducial[likelihood.emulated]
-    return likelihood.save() | {
-        "left_out_error": np.median(np.sqrt(np.mean(errors**2, axis=1))),
-        "noise_share": np.array(
-            noise_share((first, second), at, points.std(0) / 4, likelihood.whitening)
-        ),
-    }
+    return replace(
+        likelihood,
+        left_out_error=np.median(np.sqrt(np.mean(errors**2, axis=1))),
+        noise_share=noise_share((first, second), at, points.std(0) / 4, likelihood.whitening),
+    ).save()

@@ -21,7 +21,8 @@ from hpcwl.options import Options
 from hpcwl.pipeline import catalogue
 from hpcwl.pipeline.catalogue import Mapper
 from hpcwl.pipeline.flat_survey import catalogue_fields
-from hpcwl.report.mass_maps import draw_flat_maps, draw_sphere_maps
+from hpcwl.report.mass_maps import flat_maps, sphere_maps
+from hpcwl.report.style import DOTS_PER_INCH
 from hpcwl.survey.fields import flat_layout
 from hpcwl.validation.signs import flat_sign_problems, sphere_sign_problems
 
@@ -72,7 +73,9 @@ def _flat(request: _FlatRequest, output: Path, picture: Path, mapper: Mapper) ->
     maps = FlatMaps.from_shear(flat_layout(fields), shear, None)
     with reading(output, "place to write to"), replacing(picture) as scratch:
         mass_maps.write_flat_maps(output, maps, smooth_arcmin)
-        draw_flat_maps(maps, [mass_maps.world_coordinates(f.grid) for f in fields], scratch)
+        joint = [np.average(field, 0, maps.layout.densities) for field in maps.fields]
+        places = [mass_maps.world_coordinates(field.grid) for field in fields]
+        flat_maps(joint, maps.layout.masks, places).savefig(scratch, dpi=DOTS_PER_INCH)
     for number, (field, values) in enumerate(zip(fields, maps.fields, strict=True), 1):
         equal = all(np.ptp(one.weight) == 0 for one in field.bins)
         print(
@@ -105,5 +108,5 @@ def _sphere(request: _SphereRequest, output: Path, picture: Path, mapper: Mapper
         print(f"bin {number}: {area_deg2:.0f} deg^2; {_dispersions(e[None, mask], b[None, mask])}")
     with reading(output, "place to write to"), replacing(picture) as scratch:
         mass_maps.write_sphere_maps(output, maps, request.maps.smooth_arcmin)
-        draw_sphere_maps(maps, scratch)
+        sphere_maps(maps).savefig(scratch, dpi=DOTS_PER_INCH)
     return sphere_sign_problems(str(options.path[0]), layout, shear)

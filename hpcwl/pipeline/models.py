@@ -1,7 +1,6 @@
 """Trained models in a run folder: plain arrays, and an index for each analysis."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from hpcwl.arrays import Floats
-from hpcwl.formats.files import replacing, require_version, write_json
+from hpcwl.errors import refuse
+from hpcwl.formats.files import read_record, replacing, require_version, write_json
 from hpcwl.inference.compression import compress
 from hpcwl.inference.gaussian import GaussianLikelihood
 from hpcwl.inference.likelihood import StackedLikelihood
 from hpcwl.inference.preparation import Weights
 
 FORMAT_VERSION = 1
+Likelihood = StackedLikelihood | GaussianLikelihood
 
 
 def digest(*parts: object) -> str:
@@ -76,8 +77,8 @@ class Model:
     @classmethod
     def load(cls, folder: Path, analysis: str) -> "Model":
         path = folder / f"{analysis}.json"
-        index = json.loads(path.read_text())
-        require_version(path, index.get("format_version"), FORMAT_VERSION)
+        if not (index := read_record(path, FORMAT_VERSION)):
+            raise refuse(path, "is missing.", "Run the `train` stage.")
         compressors = [Compressor(**one) for one in index["compressors"]]
         return cls(folder, index["parameters"], compressors, index["members"], index["entries"])
 
@@ -89,6 +90,6 @@ class Model:
     def weights(self) -> list[Weights]:
         return [load_weights(self.folder / file) for file in self.members]
 
-    def likelihood(self) -> StackedLikelihood | GaussianLikelihood:
+    def likelihood(self) -> Likelihood:
         weights = self.weights()
         return GaussianLikelihood.load(weights[0]) if self.entries else StackedLikelihood(weights)

@@ -1,7 +1,9 @@
 """The `observe` stage: the data vector to analyse, measured by the same code as the mocks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,32 +54,37 @@ def observed_mocks(observation: Observation, suites: Mapping[str, SuitePlan]) ->
     return mocks
 
 
+def noise_maps(survey: SphereSurvey | FlatSurvey, *key: int | str) -> MassMaps:
+    """The maps of the survey's noise alone, from the streams that start with `key`."""
+    if isinstance(survey, SphereSurvey):
+        drawn = [one.draw(stream(*key, b)) for b, one in enumerate(survey.noise)]
+        return SphereMaps.from_shear(survey.layout, np.stack(drawn), None)
+    bins = range(survey.layout.bins)
+    viewing = Viewing(placement=0, sources=survey.sources, m=[0.0] * len(bins))
+    shear = [
+        observed_shear(field, None, viewing, [stream(*key, number, b) for b in bins])
+        for number, field in enumerate(survey.fields)
+    ]
+    return FlatMaps.from_shear(survey.layout, shear, None)
+
+
 def observed_catalogue(
-    survey: SphereSurvey | FlatSurvey, options: Catalogue, vector: DataVector, seed: int
+    survey: SphereSurvey | FlatSurvey, options: Catalogue, seed: int
 ) -> MassMaps:
     """The maps of the catalogue's own shapes. Their noise map comes from rotating them."""
-    bins, where = range(survey.layout.bins), "survey.catalogue.signs"
-    maps: MassMaps
+    where = "survey.catalogue.signs"
+    maps: Any
     if isinstance(survey, SphereSurvey):
         assert survey.observed is not None
-        drawn = [one.draw(stream(seed, "observation", b)) for b, one in enumerate(survey.noise)]
-        maps = SphereMaps.from_shear(
-            survey.layout, survey.observed, np.stack(drawn) if vector.needs_noise else None
-        )
+        maps = SphereMaps.from_shear(survey.layout, survey.observed, None)
         problems = sphere_sign_problems(where, survey.layout, survey.observed)
     else:
-        viewing = Viewing(placement=0, sources=survey.sources, m=[0.0] * len(bins))
-        noise = [
-            observed_shear(field, None, viewing, [stream(seed, "observation", n, b) for b in bins])
-            for n, field in enumerate(survey.fields)
-            if vector.needs_noise
-        ]
         shear = [field.observed for field in survey.fields]
-        maps = FlatMaps.from_shear(survey.layout, shear, noise or None)
+        maps = FlatMaps.from_shear(survey.layout, shear, None)
         problems = flat_sign_problems(where, survey.layout, shear, survey.fields[0].smooth_arcmin)
     if problems and options.check_signs:
         raise InputError(*problems)
-    return maps
+    return replace(maps, noise=noise_maps(survey, seed, "observation"))
 
 
 def observed_maps(

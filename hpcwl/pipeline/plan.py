@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcwl.arrays import Ints
+from hpcwl.arrays import Ints, Singles
 from hpcwl.deck.load import load_deck, suggestion
 from hpcwl.deck.models import Deck, Statistics
 from hpcwl.deck.survey import FlatMapping, SphereMapping
@@ -21,7 +21,10 @@ from hpcwl.pipeline.observe import observed_catalogue, observed_maps, observed_m
 from hpcwl.pipeline.sky_checks import check_skies
 from hpcwl.pipeline.sphere_survey import SphereSurvey, build_sphere_survey
 from hpcwl.pipeline.suites import BASELINE, Mocks, SuitePlan, plan_suite
+from hpcwl.pipeline.validation_plan import ValidationPlan, plan_validation
 from hpcwl.statistics.base import DataVector
+
+_TWO_POINT = "moments.second", "power.cl", "scattering.power", "wph.s11"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,28 @@ class Plan:
     suites: dict[str, SuitePlan]  # Variants too, as "suite.variant".
     observation: Mocks | MassMaps | None
     analyses: dict[str, AnalysisPlan]
+    validation: ValidationPlan
+
+    @property
+    def averaged(self) -> int:
+        """How many surveys the observation is the mean of."""
+        return len(self.observation.rows) if isinstance(self.observation, Mocks) else 1
+
+    @property
+    def two_point(self) -> str | None:
+        """The first analysis of Gaussian information alone, against which gains are stated."""
+        labels = self.vector.labels
+        return next(
+            (
+                name
+                for name, analysis in self.analyses.items()
+                if all(labels[entry].name in _TWO_POINT for entry in analysis.entries)
+            ),
+            None,
+        )
+
+    def vectors_of(self, mocks: Mocks, stored: Singles) -> Singles:
+        return stored[self.store_rows(mocks.suite)[mocks.rows]]
 
     def store_rows(self, suite: SuitePlan) -> Ints:
         """The rows of a suite's mocks in the store, where suites follow in the deck's order."""
@@ -78,6 +103,7 @@ def _planned(deck: Deck, mapper: Mapper, problems: list[Problem]) -> Plan | None
     with collecting(problems):
         observation = _observation(deck, survey, suites, vector)
     analyses = _analyses(deck, survey.layout, suites, vector, observation, problems)
+    validation = plan_validation(deck, suites, analyses, vector.labels, problems)
     filled = {
         "statistics": statistics,
         "suites": {name: suites[name].options for name in deck.suites},
@@ -90,6 +116,7 @@ def _planned(deck: Deck, mapper: Mapper, problems: list[Problem]) -> Plan | None
         suites=suites,
         observation=observation,
         analyses=analyses,
+        validation=validation,
     )
 
 
@@ -130,7 +157,7 @@ def _observation(
     if isinstance(survey, SphereSurvey) and not observation.catalogue:
         return observed_maps(observation, survey, vector, deck.seed)
     if observation.catalogue and deck.survey.catalogue:
-        return observed_catalogue(survey, deck.survey.catalogue, vector, deck.seed)
+        return observed_catalogue(survey, deck.survey.catalogue, deck.seed)
     remedy = "catalogue = true needs [survey.catalogue], and HEALPix maps need the sphere."
     raise refuse("observation", "does not suit this survey.", remedy)
 

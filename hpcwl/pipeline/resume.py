@@ -3,30 +3,29 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpcwl import __version__
 from hpcwl.arrays import Flags
 from hpcwl.deck.suites import Lognormal
 from hpcwl.errors import InputError, Problem
+from hpcwl.formats import store
 from hpcwl.formats.fits import is_fits
 from hpcwl.formats.metacal import MetacalTable
-from hpcwl.parallel import store
+from hpcwl.pipeline.history import versions
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.sky_files import distinct_rows, files_of
 from hpcwl.pipeline.suites import SuitePlan, full_name
 
 # Raise this with any change to the code that gives other values for the same deck.
 MOCK_NUMERICS = 1
-_LIBRARIES = "numpy", "scipy", "numba", "ducc0", "pyfftw", "healpy", "camb", "glass", "h5py"
 # Options that change no mock, or whose effect the fingerprint of each sky holds.
 _UNRECORDED = {
     "skies",
     "runs",
+    "skip",
     "placements",
     "draws",
     "variants",
@@ -73,14 +72,8 @@ def open_store(path: Path, plan: Plan) -> Flags:
         vectors=vectors,
         fingerprints=fingerprints,
     )
-    store.create(path, new, {"hpcwl": __version__} | {name: version(name) for name in _LIBRARIES})
+    store.create(path, new, versions())
     return new.finished[:wanted]
-
-
-def withdraw_report(folder: Path) -> None:
-    """Remove the results that describe another deck or other chains than the folder now has."""
-    for name in "summary.json", "corner.png":
-        (folder / name).unlink(missing_ok=True)
 
 
 def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:
@@ -95,6 +88,7 @@ def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:
         options = suite.options.model_dump(exclude=_UNRECORDED, exclude_none=True)
         if variant := suite.options.variants.get(suite.variant):
             options["nz"] = variant.nz
+            options |= variant.model_dump(include={"psf"}, exclude_none=True)
         scopes[name] = dict(_flattened(f"suites.{name}.", options))
         scopes |= _sky_fingerprints(suite)
     if plan.deck.survey.catalogue and plan.deck.survey.catalogue.metacal:

@@ -47,7 +47,7 @@ def shear_maps(
             for purpose in ("noise", "noise map")
         )
         noise = noise_map(sums, viewing, survey.noise, apart) if with_noise else None
-        yield observed_shear(sums, viewing, survey.noise, in_data), noise
+        yield sum(suite.additive, observed_shear(sums, viewing, survey.noise, in_data)), noise
 
 
 @lru_cache(maxsize=1)

@@ -1,12 +1,14 @@
 """Turn a deck's suite, and each of its variants, into a list of mocks with their parameters."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from hpcwl.arrays import Floats, Ints
+from hpcwl.deck.load import suggestion
 from hpcwl.deck.suites import (
     MOST_MOCKS,
     Catalogues,
@@ -28,6 +30,7 @@ from hpcwl.pipeline.parameters import (
     listed_skies,
     nuisances,
 )
+from hpcwl.pipeline.psf import additive_shear
 from hpcwl.pipeline.survey import BuiltSurvey, require_per_bin, tabulated_sources
 from hpcwl.skies.design import COSMOLOGICAL
 from hpcwl.skies.lognormal import ShellTheory
@@ -57,6 +60,7 @@ class SuitePlan:
     sources: list[Sources]
     realisations: list[RedshiftTable]
     placements: list[Placement]  # Empty unless they are positions on a sphere.
+    additive: list[np.ndarray]  # A variant's PSF errors, for each field or for the sphere.
     index: np.ndarray
     parameters: np.ndarray
 
@@ -86,7 +90,9 @@ class SuitePlan:
 
     def shell_theory(self, row: int, lmax: int) -> ShellTheory:
         assert isinstance(self.options, Lognormal)
-        cone = self.options.model_dump(include={"shells", "z_max", "shift", "nonlinear"})
+        cone = self.options.model_dump(
+            include={"shells", "z_max", "shift", "nonlinear", "feedback"}, exclude_none=True
+        )
         return ShellTheory(cosmology=self.cosmology(row), lmax=lmax, **cone)
 
     def viewing(self, row: int) -> Viewing:
@@ -133,11 +139,51 @@ class Mocks:
     def skies(self) -> Ints:
         return self.suite.index["sky"][self.rows].astype(np.int64)
 
+    def independent(self, sky_fraction: float) -> int:
+        """How many have cosmic variance of their own. Draws and overlapping placements do not."""
+        suite, most = self.suite, np.inf
+        if suite.placements:
+            most = max(int(1 / sky_fraction), 1)
+        elif isinstance(suite.options, FlatPlanes) and not suite.files_per_placement:
+            most = 1
+        placed = {suite.mock_key(row)[:-1] for row in self.rows}
+        return int(sum(min(count, most) for count in Counter(key[:-1] for key in placed).values()))
+
+    def spread(self, count: int) -> "Mocks":
+        """At most `count` of them, from as many skies and placements as possible."""
+        index = self.suite.index[self.rows]
+        order = np.lexsort((index["sky"], index["placement"], index["draw"]))
+        return Mocks(self.suite, np.sort(self.rows[order[:count]]))
+
     @property
     def shared_values(self) -> dict[str, float]:
         """The parameters that all these mocks have in common."""
         values = self.suite.parameters[self.rows]
         return {n: float(values[n][0]) for n in values.dtype.names or () if not np.ptp(values[n])}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A variant's mocks, and those of its suite with the same random numbers."""
+
+    variant: Mocks
+    baseline: Mocks
+
+
+def paired(where: str, name: str, suites: Mapping[str, SuitePlan]) -> Pair:
+    variants = [key for key, suite in suites.items() if suite.variant != BASELINE]
+    if name not in variants:
+        remedy = suggestion(name, variants) if variants else "Add [suites.NAME.variants.NAME]."
+        raise refuse(where, f'"{name}" is no variant.', remedy)
+    variant, baseline = suites[name], suites[suites[name].suite]
+    own, base = (
+        suite.index[["sky", "placement", "draw"]].tolist() for suite in (variant, baseline)
+    )
+    row_of = {mock: row for row, mock in enumerate(base)}
+    if not (pairs := [(row, row_of[mock]) for row, mock in enumerate(own) if mock in row_of]):
+        raise refuse(where, f'"{name}" shares no sky with its suite.', "Give it matching files.")
+    rows, base_rows = np.transpose(pairs)
+    return Pair(Mocks(variant, rows), Mocks(baseline, base_rows))
 
 
 def plan_suite(name: str, variant: str, suite: Suite, survey: BuiltSurvey, seed: int) -> SuitePlan:
@@ -159,7 +205,10 @@ def plan_suite(name: str, variant: str, suite: Suite, survey: BuiltSurvey, seed:
     skies, tabulated = listed_skies(where, suite)
     suite = suite.model_copy(update={"parameters": filled(where, suite, tabulated, bins)})
     per_sky = cosmologies(suite, tabulated, len(skies), (seed, name))
-    skies = skies[: change.skies]
+    kept = np.flatnonzero(~np.isin(skies, suite.skip or []))[: change.skies]
+    if not len(kept):
+        raise refuse(f"{where}.skip", "leaves no sky.", "Skip fewer, or remove the suite.")
+    skies = [skies[position] for position in kept]
     index = np.zeros((len(skies), suite.placements, suite.draws), INDEX)
     index["suite"], index["variant"] = name, variant
     index["sky"], index["placement"], index["draw"] = np.ix_(skies, *map(range, index.shape[1:]))
@@ -175,10 +224,11 @@ def plan_suite(name: str, variant: str, suite: Suite, survey: BuiltSurvey, seed:
         sources=sources,
         realisations=[] if change.nz else survey.realisations,
         placements=placements,
+        additive=additive_shear(f"{where}.psf", change.psf, survey) if change.psf else [],
         index=index.ravel(),
         parameters=np.empty(0),
     )
-    columns = {key: np.repeat(x[: len(skies)], index[0].size) for key, x in per_sky.items()}
+    columns = {key: np.repeat(x[kept], index[0].size) for key, x in per_sky.items()}
     mock_keys = [plan.mock_key(row) for row in range(index.size)]
     columns |= nuisances(suite, mock_keys, sources, plan.realisations)
     check_limits(where, columns, bins)
@@ -188,12 +238,12 @@ def plan_suite(name: str, variant: str, suite: Suite, survey: BuiltSurvey, seed:
 
 def _changed(where: str, suite: Suite, change: Variant) -> Suite:
     replaced = change.model_dump(
-        include={"nonlinear", "path", "pattern", "baryons"}, exclude_none=True
+        include={"nonlinear", "feedback", "path", "pattern", "baryons"}, exclude_none=True
     )
     for key in replaced.keys() - type(suite).model_fields.keys():
         raise refuse(f"{where}.{key}", f'is no option of a "{suite.kind}" suite.', "Remove it.")
-    if not (replaced or change.parameters or change.nz):
-        raise refuse(where, "changes nothing.", "Give it parameters, nz or other files.")
+    if not (replaced or change.parameters or change.nz or change.psf):
+        raise refuse(where, "changes nothing.", "Give it parameters, nz, psf or other files.")
     if change.nz and "dz_" in built_in(suite):
         raise refuse(f"{where}.nz", "cannot change files that hold whole bins.", "Remove it.")
     amplitudes = {"S8", "sigma_8"} if change.parameters.keys() & {"S8", "sigma_8"} else set()

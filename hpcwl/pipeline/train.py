@@ -13,23 +13,22 @@ from pathlib import Path
 import numpy as np
 
 from hpcwl.arrays import Floats, Ints, Singles
-from hpcwl.errors import unsuitable
-from hpcwl.inference.compression import constant_entries, train_linear, train_neural
+from hpcwl.formats.store import checksums
+from hpcwl.inference.compression import train_linear, train_moped, train_neural
 from hpcwl.inference.likelihood import MEMBERS
 from hpcwl.inference.preparation import Weights
-from hpcwl.parallel.store import checksums
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline.analyses import AnalysisPlan, NeuralMocks
 from hpcwl.pipeline.gaussian import GaussianMocks, fit_gaussian
-from hpcwl.pipeline.models import Compressor, Model, digest, save_weights, summarise
+from hpcwl.pipeline.jobs import Jobs, share_out
+from hpcwl.pipeline.models import Compressor, Model, digest, summarise
 from hpcwl.pipeline.plan import Plan
-from hpcwl.pipeline.progress import pool_with_progress
 from hpcwl.pipeline.suites import Mocks
+from hpcwl.statistics.base import Label
 from hpcwl.streams import stream
 
 # Raise this with any change to the code that trains other models from the same mocks.
 TRAINING_NUMERICS = 1
-Jobs = dict[str, Callable[[], Weights]]
 
 
 def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
@@ -44,12 +43,23 @@ def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
             models[name] = trainer.gaussian(analysis.mocks, likelihood_jobs)
         else:
             models[name] = trainer.neural(analysis.mocks, compressor_jobs, likelihood_jobs)
-    _share_out("compressors", compressor_jobs, folder, team)
-    _share_out("likelihoods", likelihood_jobs, folder, team)
+    share_out("compressors", compressor_jobs, folder, team)
+    share_out("likelihoods", likelihood_jobs, folder, team)
     if team.is_root:
         for name, model in models.items():
             model.save(name)
+            if constant := _constant(plan, plan.analyses[name], vectors):
+                print(
+                    f"{name} ignores {len(constant)} entries that never vary, first {constant[0]}",
+                    flush=True,
+                )
     team.wait()
+
+
+def _constant(plan: Plan, analysis: AnalysisPlan, vectors: Singles) -> list[Label]:
+    entries = analysis.entries
+    same = np.ptp(plan.vectors_of(analysis.scattered, vectors)[:, entries], axis=0) == 0
+    return [plan.vector.labels[entry] for entry in entries[same]]
 
 
 def _device(choice: str, rank: int) -> str:
@@ -59,25 +69,6 @@ def _device(choice: str, rank: int) -> str:
         return "cpu" if choice == "auto" else choice
     torch.cuda.set_device(rank % torch.cuda.device_count())
     return "cuda"
-
-
-def _share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:
-    missing = team.from_root(lambda: [file for file in jobs if not (folder / file).exists()])
-    with pool_with_progress(team, what, len(missing)) as pool:
-
-        def work(file: str) -> None:
-            try:
-                with unsuitable("the analysis"):
-                    weights = jobs[file]()
-            except Exception as error:
-                error.add_note(f"training {file}")
-                raise
-            if file.startswith(("linear", "network")) and (constant := constant_entries(weights)):
-                print(f"{file} ignores {constant} entries that never vary", flush=True)
-            save_weights(folder / file, weights)
-            pool.advance(1)
-
-        pool.map(work, missing)
 
 
 @dataclass(frozen=True)
@@ -91,7 +82,7 @@ class _Trainer:
     device: Callable[[], str]
 
     def gaussian(self, mocks: GaussianMocks, jobs: Jobs) -> Model:
-        entries = np.concatenate(self.analysis.groups)
+        entries = self.analysis.entries
         forms = {name: (form, [*pairs]) for name, (form, pairs) in mocks.responses.items()}
         sources = map(self._digest, mocks.all_mocks())
         file = f"gaussian-{digest(*sources, entries, mocks.parameters, mocks.order, forms)}.npz"
@@ -102,10 +93,10 @@ class _Trainer:
     def neural(self, mocks: NeuralMocks, compressor_jobs: Jobs, member_jobs: Jobs) -> Model:
         analysis, epochs = self.analysis, self.analysis.options.max_epochs
         source, compressors = self._digest(mocks.compressor), []
-        if analysis.options.compressor == "linear":
-            file = f"linear-{digest(source, analysis.parameters, *analysis.groups)}.npz"
+        if (kind := analysis.options.compressor) != "neural":
+            file = f"{kind}-{digest(source, analysis.parameters, *analysis.groups)}.npz"
             compressor_jobs[file] = partial(self._linear, mocks.compressor)
-            compressors.append(Compressor(file, np.concatenate(analysis.groups).tolist()))
+            compressors.append(Compressor(file, analysis.entries.tolist()))
         else:
             for entries, name in product(analysis.groups, analysis.parameters):
                 file = f"network-{name}-{digest(source, entries, epochs)}.npz"
@@ -118,7 +109,7 @@ class _Trainer:
         return Model(self.folder, list(analysis.parameters), compressors, list(files))
 
     def _rows(self, mocks: Mocks) -> Singles:
-        return self.vectors[self.plan.store_rows(mocks.suite)[mocks.rows]]
+        return self.plan.vectors_of(mocks, self.vectors)
 
     def _vectors(self, mocks: Mocks, entries: Ints) -> Floats:
         return self._rows(mocks)[:, entries].astype(np.float64)
@@ -129,14 +120,15 @@ class _Trainer:
         return digest(TRAINING_NUMERICS, suite.seed, index, parameters, contents)
 
     def _linear(self, mocks: Mocks) -> Weights:
-        groups = self.analysis.groups
-        return train_linear(
-            self._vectors(mocks, np.concatenate(groups)),
-            mocks.values(self.analysis.parameters),
+        analysis, rng = self.analysis, stream(mocks.suite.seed, "linear compressor")
+        data = (
+            self._vectors(mocks, analysis.entries),
+            mocks.values(analysis.parameters),
             mocks.skies,
-            np.repeat(np.arange(len(groups)), [len(entries) for entries in groups]),
-            stream(mocks.suite.seed, "linear compressor"),
         )
+        if analysis.options.compressor == "moped":
+            return train_moped(*data, rng)
+        return train_linear(*data, analysis.group_numbers, rng)
 
     def _network(self, mocks: Mocks, entries: Ints, parameter: str) -> Weights:
         return train_neural(

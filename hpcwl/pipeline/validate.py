@@ -1,48 +1,66 @@
-"""The `validate` stage: verdicts that set the exit status."""
+"""The `validate` stage: ranks share out the parts of all studies, and conclude from them."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
 
-from hpcwl.pipeline.plan import Plan
-from hpcwl.pipeline.sample import diagnostics
+from hpcwl.parallel.world import Team
+from hpcwl.pipeline.jobs import Jobs, missing, share_out
+from hpcwl.pipeline.models import digest, load_weights
+from hpcwl.pipeline.studies.base import Evidence, Study
+from hpcwl.pipeline.studies.bins import Bins
+from hpcwl.pipeline.studies.chains import Chains
+from hpcwl.pipeline.studies.contamination import Contamination
+from hpcwl.pipeline.studies.coverage import Coverage
+from hpcwl.pipeline.studies.estimators import Draws, Members
+from hpcwl.pipeline.studies.fit import Fit
+from hpcwl.pipeline.studies.nulls import BModes, Noise
+from hpcwl.pipeline.studies.overview import Contents, Maps
+from hpcwl.pipeline.studies.recovery import Recovery
+from hpcwl.pipeline.studies.subjects import NeuralSubject, subject_of
+from hpcwl.pipeline.studies.theory import Theory
+from hpcwl.report.content import Item, Skipped
 
-# An emulator with this share of false information gives errors that are 11% too small.
-_MOST_NOISE_SHARE = 0.2
+# Raise this with any change to the code that gives other parts for the same inputs.
+VALIDATION_NUMERICS = 1
+# The chance that a sound run fails any check with a p-value. The fixed limits get the rest of 5%.
+FALSE_ALARMS = 0.04
 
 
-@dataclass(frozen=True, kw_only=True)
-class Check:
-    """One verdict, as it stands in summary.json."""
+def validate(evidence: Evidence, team: Team) -> list[Item]:
+    """Every check, table row and picture, on all of the team's ranks."""
+    options, folder = evidence.plan.deck.validation, evidence.folder / "validation"
+    items: list[Item] = []
+    jobs: Jobs = {}
+    files: dict[Study, list[str]] = {}
+    for study in _studies(evidence):
+        reason = "The deck skips it." if study.name in options.skip else study.obstacle
+        if reason:
+            items.append(Skipped(study.title, study.analysis, reason))
+            continue
+        parts = {
+            f"{study.name}-{digest(VALIDATION_NUMERICS, study.analysis, *inputs)}.npz": work
+            for inputs, work in study.parts()
+        }
+        jobs, files[study] = jobs | parts, list(parts)
+    if team.is_root and missing(jobs, folder):
+        evidence.folder.withdraw_report()
+    share_out("checks", jobs, folder, team)
+    smallest_p = FALSE_ALARMS / max(sum(study.p_values for study in files), 1)
+    for study, own in files.items():
+        items += study.conclude([load_weights(folder / file) for file in own], smallest_p)
+    return items
 
-    name: str
-    analysis: str
-    passed: bool
-    value: float
-    remedy: str
 
-
-def validate(plan: Plan, folder: Path) -> list[Check]:
-    """Check each chain's convergence, and that no emulator's noise poses as information."""
-    checks = []
-    for name in plan.analyses:
-        record = diagnostics(folder, name)
-        checks.append(
-            Check(
-                name="convergence",
-                analysis=name,
-                passed=record["converged"],
-                value=record["effective_samples"],
-                remedy="Raise max_steps.",
-            )
-        )
-        if (share := record.get("noise_share")) is not None:
-            checks.append(
-                Check(
-                    name="emulator_noise",
-                    analysis=name,
-                    passed=share <= _MOST_NOISE_SHARE,
-                    value=share,
-                    remedy="Give the emulated suite more mocks, match them, or lower the order.",
-                )
-            )
-    return checks
+def _studies(evidence: Evidence) -> Iterator[Study]:
+    plan = evidence.plan
+    subjects = [subject_of(evidence, analysis) for analysis in plan.analyses.values()]
+    yield from (kind(evidence) for kind in (Chains, BModes, Noise, Maps, Contents))
+    yield from (Recovery(subjects, suite) for suite in plan.validation.recovery)
+    for subject in subjects:
+        yield from (kind(subject) for kind in (Fit, Bins))
+        if isinstance(subject, NeuralSubject):
+            yield Members(subject)
+        if plan.validation.contaminations:
+            yield Contamination(subject)
+        if subject.name == plan.deck.validation.theory:
+            yield Theory(subject)
+        yield from (kind(subject) for kind in (Draws, Coverage))

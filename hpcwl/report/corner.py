@@ -1,34 +1,54 @@
-"""The corner plot, drawn by GetDist."""
+"""Corner plots, drawn by GetDist."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import matplotlib
-from getdist import chains, loadMCSamples, plots
+import getdist
+import numpy as np
+from getdist import plots
+from getdist.gaussian_mixtures import GaussianND
+from matplotlib import pyplot
+from matplotlib.figure import Figure
 
-# Okabe and Ito's colours, which stay distinct with colour blindness.
-_COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+from hpcwl.formats.chains import latex
+from hpcwl.report.style import COLOURS, PAGE_INCH
 
 
-def corner_plot(
-    roots: Mapping[str, Path], truth: Mapping[str, float], caption: str, path: Path
-) -> None:
+def chains(roots: Mapping[str, Path], truth: Mapping[str, float]) -> Figure:
     """68% and 95% regions of the chains at `roots`, with any true values as dashed lines."""
-    matplotlib.use("agg")
-    chains.print_load_details = False
+    getdist.chains.print_load_details = False
+    samples = [getdist.loadMCSamples(str(root), no_cache=True) for root in roots.values()]
+    return _triangle(samples, list(roots), truth)
+
+
+def centred(records: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """Gaussians about zero with the `covariance` of each record's `parameters`."""
+    gaussians = [
+        GaussianND(
+            np.zeros(len(names := record["parameters"])),
+            np.array(record["covariance"]),
+            names=names,
+            labels=[rf"\delta {latex(name)}" for name in names],
+        )
+        for record in records.values()
+    ]
+    return _triangle(gaussians, list(records), {})
+
+
+def _triangle(posteriors: Sequence[Any], labels: list[str], truth: Mapping[str, float]) -> Figure:
     logging.disable(logging.WARNING)  # GetDist remarks on the bandwidth of flat posteriors.
-    samples = [loadMCSamples(str(root), no_cache=True) for root in roots.values()]
-    names = dict.fromkeys(name for one in samples for name in one.getParamNames().list())
-    plotter = plots.get_subplot_plotter(width_inch=max(5, 1.8 * len(names)))
+    names = dict.fromkeys(name for one in posteriors for name in one.paramNames.list())
+    plotter = plots.get_subplot_plotter(width_inch=float(np.clip(1.6 * len(names), 3.5, PAGE_INCH)))
     plotter.triangle_plot(
-        samples,
+        list(posteriors),
         list(names),
-        legend_labels=list(roots),
-        contour_colors=[_COLOURS[i % len(_COLOURS)] for i in range(len(samples))],
-        filled=len(samples) <= 2,
+        legend_labels=labels,
+        contour_colors=list(COLOURS[: len(labels)]),
+        filled=len(labels) <= 2,
         markers={name: truth[name] for name in names if name in truth},
     )
-    plotter.fig.text(0.5, 0, caption, ha="center", va="top", fontsize=9)
-    plotter.fig.savefig(path, dpi=130, bbox_inches="tight")
     logging.disable(logging.NOTSET)
+    pyplot.close(plotter.fig)
+    return plotter.fig

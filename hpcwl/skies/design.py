@@ -38,9 +38,9 @@ def sobol_points(seed: int, suite: str, count: int) -> Floats:
     return design.random_base2(int(np.ceil(np.log2(count))))[:count] + 2.0**-31
 
 
-def even_share(numbers: np.ndarray, share: float) -> np.ndarray:
+def even_share(numbers: np.ndarray, share: float, step: float = 0.6180339887498949) -> np.ndarray:
     """Pick that share of any run of whole numbers, each by its own value alone.
 
-    Golden-ratio steps do not line up with a Sobol design, as taking every other sky would.
+    Irrational steps do not line up with a Sobol design, as taking every other sky would.
     """
-    return numbers * 0.6180339887498949 % 1 < share
+    return numbers * step % 1 < share

@@ -50,7 +50,8 @@ def _gaussian_amplitudes(theory: ShellTheory, grid: Grid) -> list[tuple[Singles,
     space, z_edges, power = shell_theory(theory)
     ly, lx = grid.multipoles(half=True)
     window = (
-        _pixel_window(ly, lx, grid.pixel_radians) ** 2 / (theory.shift * grid.pixel_radians) ** 2
+        square_pixel_window(ly, lx, grid.pixel_radians) ** 2
+        / (theory.shift * grid.pixel_radians) ** 2
     )
     # All shells interpolate between the same 512 multipoles, evenly spaced in their logarithm.
     ell = np.geomspace(10, 1.5 * np.pi / grid.pixel_radians, 512)
@@ -67,7 +68,7 @@ def _gaussian_amplitudes(theory: ShellTheory, grid: Grid) -> list[tuple[Singles,
     return found
 
 
-def _pixel_window(ly: Floats, lx: Floats, pixel_radians: float) -> Floats:
+def square_pixel_window(ly: Floats, lx: Floats, pixel_radians: float) -> Floats:
     return np.sinc(ly * pixel_radians / (2 * np.pi)) * np.sinc(lx * pixel_radians / (2 * np.pi))
 
 

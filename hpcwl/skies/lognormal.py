@@ -38,6 +38,7 @@ class ShellTheory:
     lmax: int
     shift: float = SHIFT
     nonlinear: Nonlinear = "takahashi"
+    feedback: float = 0.0
 
 
 @lru_cache(maxsize=1)  # The skies of a fiducial suite share one call of CAMB.
@@ -45,9 +46,12 @@ def shell_theory(theory: ShellTheory) -> tuple[Background, Floats, MatterPower]:
     """The background, the shells' redshift edges and the matter power."""
     # Even steps in scale factor make the shells thin where the lensing kernel varies most.
     z_edges = 1 / np.linspace(1, 1 / (1 + theory.z_max), theory.shells + 1) - 1
-    kmax = float(np.clip(theory.lmax / 100, 2, 20))  # CAMB's cost is in proportion.
     power = matter_power(
-        theory.cosmology, z_max=theory.z_max, kmax_per_mpc=kmax, nonlinear=theory.nonlinear
+        theory.cosmology,
+        z_max=theory.z_max,
+        lmax=theory.lmax,
+        nonlinear=theory.nonlinear,
+        feedback=theory.feedback,
     )
     return background(theory.cosmology), z_edges, power
 

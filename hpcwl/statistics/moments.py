@@ -102,8 +102,7 @@ def flat_moments(
         modes = ducc0.fft.r2c(np.concatenate(stack)[:, 0], (1, 2))
         weights = np.full(grid.shape[0], 1 / layout.pixel_count)
         for index, scale in enumerate(scales_arcmin):
-            x = np.hypot(*grid.multipoles(half=True)) * np.radians(scale / 60)
-            window = (2 * j1(x) / np.where(x > 0, x, 1)).astype(np.float32)  # The mean drops out.
+            window = flat_top_hat(scale, *grid.multipoles(half=True))
             smoothed = ducc0.fft.c2r(modes * window, (1, 2), grid.shape[1], forward=False, inorm=2)
             second[..., index] += weights[0] * np.einsum(
                 "ayx,byx", *[smoothed[:bins]] * 2, dtype=float
@@ -125,6 +124,12 @@ def top_hat(radius_arcmin: float, lmax: int) -> Floats:
     slope = legendre_p_all(lmax, cosine, diff_n=1)[1]
     ell = np.arange(2, lmax + 1)
     return np.concatenate([[0, 0], (1 + cosine) * slope[2:] / (ell * (ell + 1))])
+
+
+def flat_top_hat(radius_arcmin: float, ly: Floats, lx: Floats) -> Singles:
+    """The same window in the plane. The mean drops out."""
+    x = np.hypot(ly, lx) * np.radians(radius_arcmin / 60)
+    return (2 * j1(x) / np.where(x > 0, x, 1)).astype(np.float32)
 
 
 def _on_pixels(fields: Alm, window: Floats, band: Band) -> tuple[Singles, Floats]:

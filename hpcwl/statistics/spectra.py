@@ -33,7 +33,7 @@ class Power(Statistic):
         ranged = self._with_defaults(lmin=max(min(300, lmax // 8), lowest, 2), lmax=lmax)
         for bands in [self.bands] if self.bands else range(8, 0, -1):
             suited = ranged._with_defaults(bands=bands)._within(highest)
-            filled = np.concatenate([band for _, band, _ in layout.band_modes(suited._edges())])
+            filled = np.concatenate([band for _, band, _ in layout.band_modes(suited.edges())])
             if len(np.unique(filled)) == bands:
                 return suited
         raise ValueError("a band holds no mode of these fields. Raise lmin, or use fewer bands.")
@@ -49,17 +49,18 @@ class Power(Statistic):
 
     def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
         for a, b in combinations_with_replacement(range(layout.bins), 2):
-            for band, (low, end) in enumerate(pairwise(self._edges().tolist())):
+            for band, (low, end) in enumerate(pairwise(self.edges().tolist())):
                 label = Label("power.cl", mode, numbered(a, b), (low, end - 1), "ell", None, a == b)
                 yield label, (a, b, band)
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
-        return {"power.cl": maps.band_powers(mode, self._edges())}
+        return {"power.cl": maps.band_powers(mode, self.edges())}
 
     def _range(self) -> tuple[int, int, int]:
         return self.bands or 0, self.lmin or 0, self.lmax or 0
 
-    def _edges(self) -> Ints:
+    def edges(self) -> Ints:
+        """Each band's first multipole, and one past the last band."""
         bands, lmin, lmax = self._range()
         edges = np.rint(np.geomspace(lmin, lmax + 1, bands + 1)).astype(np.int64)
         return np.maximum(edges, lmin + np.arange(bands + 1))  # No band is narrower than 1.

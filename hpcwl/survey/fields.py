@@ -44,6 +44,12 @@ class FieldBin:
         weight = self.weight.astype(float)
         return weight.sum() ** 2 / (weight**2).sum()
 
+    @property
+    def sum_std(self) -> Singles:
+        """The noise of each pixel's sum of w e, per component."""
+        squares = np.bincount(self.pixel, (self.weight * self.intrinsic) ** 2, self.gain.size)
+        return np.sqrt(self.error_std**2 + squares.reshape(self.gain.shape) / 2, dtype=np.float32)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Field:

@@ -19,6 +19,10 @@ class ShapeNoise(Protocol):
     def observed(self) -> Flags:
         """Which of the footprint's pixels hold galaxies."""
 
+    @property
+    def variance(self) -> Floats:
+        """Of one shear component in each pixel."""
+
     def clustered(self, density: Singles) -> Singles:
         """The factor on the noise where a mock has this source density: eq. 2, with its F(p)."""
 
@@ -32,6 +36,10 @@ class GaussianNoise:
 
     std: Singles
     observed: Flags
+
+    @property
+    def variance(self) -> Floats:
+        return self.std.astype(np.float64) ** 2
 
     def clustered(self, density: Singles) -> Singles:
         return np.reciprocal(np.sqrt(density))
@@ -65,6 +73,11 @@ class RotatedGalaxies:
             a,
             np.sqrt(np.maximum(1 - b * variance, 0)).astype(np.float32),
         )
+
+    @property
+    def variance(self) -> Floats:
+        running = np.append(0, np.cumsum(self.amplitude**2, dtype=np.float64))
+        return np.diff(running[self.ends], prepend=0) / 2
 
     def clustered(self, density: Singles) -> Singles:
         """Real galaxies cluster already, and F(p) keeps a mock from counting that twice."""

@@ -58,9 +58,18 @@ def background(cosmology: Cosmology) -> Background:
 
 
 def matter_power(
-    cosmology: Cosmology, *, z_max: float, kmax_per_mpc: float, nonlinear: Nonlinear = "takahashi"
+    cosmology: Cosmology,
+    *,
+    z_max: float,
+    lmax: int,
+    nonlinear: Nonlinear = "takahashi",
+    feedback: float = 0,
 ) -> MatterPower:
-    """The nonlinear power spectrum, normalised to sigma_8 and extrapolated beyond `kmax`."""
+    """The nonlinear power spectrum, normalised to sigma_8 and accurate for lensing up to `lmax`.
+
+    It is multiplied by HMcode's suppression by baryons (Mead et al. 2021), to the power `feedback`.
+    """
+    kmax_per_mpc = float(np.clip(lmax / 100, 2, 20))  # CAMB's cost is in proportion.
     parameters = _camb_parameters(cosmology)
     redshifts = np.expm1(np.linspace(np.log1p(z_max), 0, 14))
     parameters.set_matter_power(redshifts=redshifts, kmax=kmax_per_mpc, nonlinear=True, silent=True)
@@ -72,11 +81,24 @@ def matter_power(
     results.calc_power_spectra()
     amplitude = parameters.InitPower.As * (cosmology.sigma_8 / results.get_sigma8_0()) ** 2
     results.Params.InitPower.set_params(As=amplitude, ns=cosmology.n_s)
-    results.calc_power_spectra()
-    spline = results.get_matter_power_interpolator(
-        hubble_units=False, k_hunit=False, extrap_kmax=1e4, silent=True
-    )
-    return spline.P
+
+    def spectrum(model: Nonlinear) -> MatterPower:
+        results.Params.NonLinearModel.set_params(halofit_version=model)
+        results.calc_power_spectra()
+        return results.get_matter_power_interpolator(
+            hubble_units=False, k_hunit=False, extrap_kmax=1e4, silent=True
+        ).P
+
+    power = spectrum(nonlinear)
+    if not feedback:
+        return power
+    hydro, dark = spectrum("mead2020_feedback"), spectrum("mead2020")
+
+    def suppressed(z: float, k: Floats) -> Floats:
+        known = np.minimum(k, kmax_per_mpc)  # The ratio of two extrapolations would run away.
+        return power(z, k) * (hydro(z, known) / dark(z, known)) ** feedback
+
+    return suppressed
 
 
 def _camb_parameters(cosmology: Cosmology) -> camb.CAMBparams:

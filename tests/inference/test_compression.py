@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from hpcwl.inference.compression import compress, constant_entries, train_linear, train_neural
+from hpcwl.inference.compression import compress, train_linear, train_neural
 
 ENTRIES = 30
 RESPONSE = np.array([np.ones(ENTRIES), np.linspace(-1, 1, ENTRIES)])
@@ -97,7 +97,7 @@ def test_units_and_constant_entries_do_not_matter(train):
     expected = compress(train(vectors, parameters, skies), vectors)
     changed = np.c_[vectors * np.logspace(-16, 8, ENTRIES), np.full(600, 0.7)]
     weights = train(changed, 1e-16 * parameters, skies)
-    assert constant_entries(weights) == 1
+    assert np.sum(~weights["input_varies"]) == 1
     np.testing.assert_allclose(1e16 * compress(weights, changed), expected, atol=1e-5)
 
 

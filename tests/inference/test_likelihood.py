@@ -6,7 +6,7 @@ import torch
 from scipy.stats import multivariate_normal, norm
 
 from hpcwl.distributions import Uniform
-from hpcwl.inference.compression import compress, constant_entries, train_linear
+from hpcwl.inference.compression import compress, train_linear
 from hpcwl.inference.density import MEMBERS, train_member
 from hpcwl.inference.likelihood import StackedLikelihood
 from hpcwl.inference.sampling import sample_posterior
@@ -132,7 +132,7 @@ def test_units_constants_and_copies_do_not_change_the_posterior():
     plain = StackedLikelihood(ensemble(summaries, parameters, skies, max_epochs=5))
     changed = np.c_[np.full(600, 3.0), summaries * [1e-16, 1], 2 * summaries[:, 1]]
     members = ensemble(changed, parameters * [70, 1e-16], skies, max_epochs=5)
-    assert constant_entries(members[0]) == 1
+    assert np.sum(~members[0]["input_varies"]) == 1
     near = parameters[0] + np.linspace(-0.03, 0.03, 9)[:, None]
     difference = StackedLikelihood(members).log_likelihood(
         changed[0], near * [70, 1e-16]

@@ -9,7 +9,7 @@ import pytest
 from sample_files import write_gower_street
 from support import command, hpcwl, lognormal, plan_of, stored, write_deck
 
-from hpcwl.parallel import store
+from hpcwl.formats import store
 from hpcwl.pipeline.mocks import batches
 
 SECTIONS = {

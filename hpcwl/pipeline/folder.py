@@ -1,0 +1,82 @@
+"""The small records of a run folder: chains' diagnostics, the summary, history and unblinding."""
+
+import tomllib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from hpcwl.arrays import Floats
+from hpcwl.formats.files import read_record, reading, write_json
+from hpcwl.formats.observation import read_observation
+from hpcwl.pipeline.models import digest
+
+FORMAT_VERSION = 1
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Where a run keeps each thing."""
+
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def read(self, name: str) -> dict[str, Any]:
+        return read_record(self / f"{name}.json", FORMAT_VERSION)
+
+    def write(self, name: str, record: dict[str, Any]) -> None:
+        write_json(self / f"{name}.json", {"format_version": FORMAT_VERSION} | record)
+
+    def chain_record(self, analysis: str) -> dict[str, Any]:
+        """What the sampler recorded of a finished chain; empty if there is none."""
+        record = self.read(f"chains/{analysis}")
+        return record if record.get("blind") or (self / f"chains/{analysis}.txt").exists() else {}
+
+    def deck(self) -> dict[str, Any]:
+        """The filled-in deck as plain values, whose input files need not exist here."""
+        with reading(self / "deck.toml", "deck"):
+            return tomllib.loads((self / "deck.toml").read_text(encoding="utf-8"))
+
+    def observed(self) -> Floats:
+        return read_observation(self / "observation.csv")
+
+    def unblinding(self) -> dict[str, Any] | None:
+        """When the present observation was unblinded, and how its checks stood."""
+        records = self.read("unblinded").get("unblindings", [])
+        present = digest(self.observed()) if records else None
+        return next((one for one in records if one["observation"] == present), None)
+
+    def is_blind(self) -> bool:
+        observation = self.deck().get("observation", {})
+        # Folders from before blinding have no such key, and their chains lie open.
+        asked = observation.get("blind", False)
+        return (
+            bool("suite" not in observation if asked == "auto" else asked) and not self.unblinding()
+        )
+
+    def unblind(self) -> dict[str, Any]:
+        """Record the step. The next run of the `sample` stage then writes the chains."""
+        summary = self.read("summary")
+        record = {
+            "time": now(),
+            "observation": digest(self.observed()),
+            "chains": {name: self.chain_record(name)["posterior"] for name in summary["analyses"]},
+            "checks": summary["checks"],
+            "skipped": summary["skipped"],
+        }
+        earlier = self.read("unblinded").get("unblindings", [])
+        self.write("unblinded", {"unblindings": [*earlier, record]})
+        return record
+
+    def withdraw_report(self) -> None:
+        """Remove the results that describe another deck or other chains than the folder now has."""
+        names = self.read("summary").get("figures", [])
+        figures = [f"figures/{Path(name).name}.{kind}" for name in names for kind in ("png", "pdf")]
+        for name in "report.html", "corner.png", *figures, "summary.json":
+            (self / name).unlink(missing_ok=True)

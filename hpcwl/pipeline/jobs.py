@@ -1,0 +1,33 @@
+"""Share out independent jobs, each of which leaves a file of arrays named by its inputs."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from hpcwl.errors import unsuitable
+from hpcwl.inference.preparation import Weights
+from hpcwl.parallel.world import Team
+from hpcwl.pipeline.models import save_weights
+from hpcwl.pipeline.progress import pool_with_progress
+
+Jobs = dict[str, Callable[[], Weights]]
+
+
+def missing(jobs: Jobs, folder: Path) -> list[str]:
+    return [file for file in jobs if not (folder / file).exists()]
+
+
+def share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:
+    """Do the jobs whose files are not in `folder`."""
+    files = team.from_root(lambda: missing(jobs, folder))
+    with pool_with_progress(team, what, len(files)) as pool:
+
+        def work(file: str) -> None:
+            try:
+                with unsuitable("the analysis"):
+                    save_weights(folder / file, jobs[file]())
+            except Exception as error:
+                error.add_note(f"making {file}")
+                raise
+            pool.advance(1)
+
+        pool.map(work, files)

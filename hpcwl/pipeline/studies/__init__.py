@@ -1,0 +1,1 @@
+"""The studies of the `validate` stage. Each computes, judges and presents one question."""

@@ -1,0 +1,66 @@
+"""One-point statistics of noise maps: Gatti et al. (2023), appendix A."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from hpcwl.arrays import Floats, Singles
+from hpcwl.maps import harmonics
+from hpcwl.maps.base import Layout, MassMaps, Mode
+from hpcwl.maps.flat import FlatMaps, convolved
+from hpcwl.maps.sphere import SphereMaps
+from hpcwl.statistics.base import Entry, Label, Statistic, numbered
+from hpcwl.statistics.moments import flat_top_hat, top_hat
+
+_RADII_PIXELS = 0.5, 1, 2, 4
+# In units of each map's own scatter: fixed values would leave wide filters with empty tails.
+THRESHOLDS = -2, -1, 0, 1, 2
+_MOMENTS = "noise.variance", "noise.skewness", "noise.kurtosis"
+
+
+class NoiseShape(Statistic):
+    """Moments to fourth order, and the shares of the footprint above some thresholds."""
+
+    def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
+        cells = list(product(range(layout.bins), enumerate(_radii_arcmin(layout))))
+        for name, (b, (index, radius)) in product(_MOMENTS, cells):
+            label = Label(name, mode, numbered(b), (radius,), "arcmin", None, name == _MOMENTS[0])
+            yield label, (b, index)
+        for (b, (index, radius)), (level, threshold) in product(cells, enumerate(THRESHOLDS)):
+            yield (
+                Label("noise.cdf", mode, numbered(b), (radius,), "arcmin", threshold),
+                (b, index, level),
+            )
+
+    def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
+        rows = []
+        for radius in _radii_arcmin(maps.layout):
+            values = smoothed(maps, mode, radius).astype(np.float64)
+            variance = np.mean(values**2, axis=1)
+            values /= np.sqrt(np.where(variance > 0, variance, 1))[:, None]
+            squares = values**2
+            shares = [np.mean(values > threshold, axis=1) for threshold in THRESHOLDS]
+            rows.append([variance, np.mean(squares * values, 1), np.mean(squares**2, 1), *shares])
+        found = np.transpose(rows)
+        return dict(zip(_MOMENTS, found.swapaxes(0, 1), strict=False)) | {
+            "noise.cdf": found[:, len(_MOMENTS) :].swapaxes(1, 2)
+        }
+
+
+def _radii_arcmin(layout: Layout) -> list[float]:
+    return [float(f"{pixels * layout.pixel_arcmin:.3g}") for pixels in _RADII_PIXELS]
+
+
+def smoothed(maps: MassMaps, mode: Mode, radius_arcmin: float) -> Singles:
+    """(bins, observed pixels) under a top hat."""
+    if isinstance(maps, SphereMaps):
+        window = top_hat(radius_arcmin, maps.layout.lmax)
+        alm = harmonics.filtered(maps.alm[mode], window)
+        return np.stack([maps.layout.on_footprint(one) for one in alm])
+    assert isinstance(maps, FlatMaps)
+    parts = []
+    for field, grid, mask in zip(maps.fields, maps.layout.grids, maps.layout.masks, strict=True):
+        both = convolved(field, flat_top_hat(radius_arcmin, *grid.multipoles()))[:, mask]
+        parts.append(both.real if mode == "E" else both.imag)
+    return np.hstack(parts)
