@@ -136,3 +136,26 @@ def write_metacal(folder, galaxies, rng):
                 (columns[n][own] - mean(columns[n][own])) / response for n in ("e_1", "e_2")
             ]
     return calibrated
+
+
+def write_cosmogrid(folder, z_edges, shells):
+    """A version 1.1 file, whose baryons add a particle to every seventh pixel."""
+    folder.mkdir(parents=True)
+    text = "H0: 67.36\nOm: 0.26\nOb: 0.0493\nO_nu: 0.0014\nns: 0.9649\ns8: 0.84\nw0: -1\n"
+    (folder / "params.yml").write_text(text)
+    info = np.array([*pairwise(z_edges)], [("lower_z", "f4"), ("upper_z", "f4")])
+    with h5py.File(folder / "baryonified_shells_v11.h5", "w") as file:
+        file["shell_info"] = info
+        for row, shell in enumerate(shells):
+            file[f"nobaryon_shells/shell{row:03d}"] = shell
+            file[f"diff_shell_inds/shell{row:03d}"] = moved = np.arange(0, len(shell), 7)
+            file[f"diff_shell_vals/shell{row:03d}"] = np.ones(len(moved))
+
+
+def write_stars(path, ra, dec, e, e_model=0, size_error=0.0):
+    """Reserved stars with complex ellipticities."""
+    columns = {"ra": ra, "dec": dec, "e1": np.real(e), "e2": np.imag(e)}
+    columns |= {"e1_model": np.real(e_model), "e2_model": np.imag(e_model)}
+    columns |= {"T": 0.5, "T_model": 0.5 * (1 - size_error)}
+    Table({name: values + 0 * ra for name, values in columns.items()}).write(path)
+    return str(path)

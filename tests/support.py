@@ -14,9 +14,12 @@ import tomli_w
 from scipy.ndimage import gaussian_filter
 
 from hpcwl.errors import InputError
+from hpcwl.pipeline.folder import RunFolder
 from hpcwl.pipeline.mocks import batches, mass_maps, measured
 from hpcwl.pipeline.plan import make_plan
 from hpcwl.pipeline.sphere_mocks import shear_maps
+from hpcwl.pipeline.studies.base import Evidence
+from hpcwl.report.content import Check, of_kind, tabulated
 from hpcwl.theory.cosmology import Cosmology
 
 ROOT = Path(__file__).parents[1]
@@ -193,3 +196,16 @@ def sphere_plane(nside, amplitude, seed=0):
     )
     maps = hp.alm2map([alm, e_mode, 0 * alm], nside)
     return (maps * amplitude / maps[0].std()).astype(np.float32)
+
+
+def findings(study, smallest_p=1e-3):
+    """A study's checks by name and subject, and its table rows, with nothing stored."""
+    assert study.obstacle is None
+    items = list(study.conclude([work() for _, work in study.parts()], smallest_p))
+    checks = {f"{c.name} {c.subject}".strip(): c for c in of_kind(Check, items)}
+    return checks, {table.key: rows for table, rows in tabulated(items).items()}
+
+
+def evidence_of(deck, folder, settings=()):
+    run = RunFolder(folder)
+    return Evidence(make_plan(deck, settings), run, stored(folder), run.observed(), False)

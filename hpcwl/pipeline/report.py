@@ -118,10 +118,8 @@ def _notices(evidence: Evidence, caveat: str) -> Iterator[str]:
             yield f"Added or changed after unblinding: {', '.join(changed)}."
     elif isinstance(plan.observation, Mocks):
         mocks = plan.observation
-        yield (
-            f"The observation is the mean of {len(mocks.rows)} of the mocks of suite "
-            f"{mocks.suite.name}."
-        )
+        which = f"the mean of {len(mocks.rows)} mocks" if len(mocks.rows) > 1 else "a mock"
+        yield f"The observation is {which} of suite {mocks.suite.name}."
     else:
         yield "The deck turns blinding off."
     for name, suite in plan.deck.suites.items():

@@ -31,7 +31,7 @@ def validate(evidence: Evidence, team: Team) -> list[Item]:
     items: list[Item] = []
     jobs: Jobs = {}
     files: dict[Study, list[str]] = {}
-    for study in _studies(evidence):
+    for study in studies(evidence):
         reason = "The deck skips it." if study.name in options.skip else study.obstacle
         if reason:
             items.append(Skipped(study.title, study.analysis, reason))
@@ -50,7 +50,7 @@ def validate(evidence: Evidence, team: Team) -> list[Item]:
     return items
 
 
-def _studies(evidence: Evidence) -> Iterator[Study]:
+def studies(evidence: Evidence) -> Iterator[Study]:
     plan = evidence.plan
     subjects = [subject_of(evidence, analysis) for analysis in plan.analyses.values()]
     yield from (kind(evidence) for kind in (Chains, BModes, Noise, Maps, Contents))

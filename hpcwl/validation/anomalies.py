@@ -9,6 +9,8 @@ from hpcwl.arrays import Floats, Ints
 from hpcwl.inference.precision import Precision
 from hpcwl.inference.preparation import sky_folds
 from hpcwl.inference.ridge import fit_ridge
+from hpcwl.survey.redshifts import Sources
+from hpcwl.theory.cosmology import Background
 
 FEWEST_SKIES = 5
 _FOLDS = 5
@@ -89,3 +91,31 @@ def without_leakage(
     leading = standard @ axes.T / np.sqrt(standard.shape[1])
     fit = fit_ridge(leading[:count], b_modes[:count], sky_folds(skies, _FOLDS, rng))
     return b_modes - np.vstack([fit.out_of_fold, leading[count:] @ fit.slope + fit.intercept])
+
+
+def bin_faults(
+    space: Background, sources: Sequence[Sources], entries: Sequence[Sequence[int]]
+) -> Floats:
+    """(2, bins, entries): how a wrong calibration, or n(z), of a bin moves each entry's signal.
+
+    They are relative to a change of amplitude in all bins. An entry lists its bins, from 1. Its
+    signal is taken as a projection of their lensing efficiencies, with a typical spectral slope.
+    """
+    chi = np.linspace(0, space.distance_at(max(one.z.max() for one in sources)), 200)
+    near, far = (
+        np.array(
+            [
+                np.maximum(1 - chi[:, None] / space.distance_at(s.z + dz), 0) @ s.share
+                for s in sources
+            ]
+        )
+        for dz in (0, 0.05)
+    )
+    faults = np.zeros((2, len(sources), len(entries)))
+    for entry, numbers in enumerate(entries):
+        own = np.repeat(np.subtract(numbers, 1), 2 if len(numbers) == 1 else 1)
+        for index in set(own):
+            moved = np.where((own == index)[:, None], far[own], near[own])
+            ratio = moved.prod(0) @ chi**1.3 / (near[own].prod(0) @ chi**1.3)
+            faults[:, index, entry] = np.mean(own == index), np.log(ratio) / len(own)
+    return faults

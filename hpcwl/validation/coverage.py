@@ -13,12 +13,12 @@ from hpcwl.arrays import Floats
 from hpcwl.distributions import Distribution
 from hpcwl.inference.importance import Posterior, weighted_posterior
 from hpcwl.inference.preparation import table
-from hpcwl.inference.sampling import from_unit_cube
 from hpcwl.inference.surrogate import whitening
 
 # A mock is refused if it ends with less than this share of the effective samples asked for.
 _TOLERATED_SHARE = 0.2
 _KERNEL_POINTS, _REGION_POINTS = 256, 512
+_KERNEL_WIDTH = 0.6  # In the posterior's standard deviations.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def truth_quantiles(
             (
                 np.minimum(found.weights @ (found.points < truth), 1),
                 _region(found, truth, list(plane[: len(priors)]), rng),
-                _tarp(found, truth, priors, rng),
+                _tarp(found, truth, rng),
                 np.sqrt(np.diag(found.covariance)),
                 found.best_log_likelihood,
                 found.effective_samples,
@@ -86,15 +86,16 @@ def _region(found: Posterior, truth: Floats, plane: list[int], rng: np.random.Ge
         steps = (np.arange(count) + rng.random()) / count * weights.sum()
         halves.append(points[first::2][np.searchsorted(np.cumsum(weights)[:-1], steps)])
     squares = cdist(np.vstack([truth[plane] @ scaling, halves[1]]), halves[0], "sqeuclidean")
-    density = logsumexp(-squares / (2 * _KERNEL_POINTS ** (-1 / 3)), axis=1)
+    density = logsumexp(-squares / (2 * _KERNEL_WIDTH**2), axis=1)
     return float(np.mean(density[1:] > density[0]))
 
 
-def _tarp(
-    found: Posterior, truth: Floats, priors: Sequence[Distribution], rng: np.random.Generator
-) -> float:
-    """The reference is a prior draw. Distances are in posterior widths, so units do not matter."""
-    reference = from_unit_cube(priors, rng.random((1, len(priors))))
+def _tarp(found: Posterior, truth: Floats, rng: np.random.Generator) -> float:
+    """The reference is a posterior draw, since distant ones all around would average a shift away.
+
+    Distances are in posterior widths, so units do not matter.
+    """
+    reference = rng.choice(found.points, p=found.weights)
     points = (np.vstack([truth, found.points]) - reference) @ whitening(found.covariance)
     squares = np.sum(points**2, axis=1)
     return min(float(found.weights @ (squares[1:] < squares[0])), 1.0)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from hpcwl.inference.compression import compress, train_linear, train_neural
+from hpcwl.inference.compression import compress, train_linear, train_moped, train_neural
 
 ENTRIES = 30
 RESPONSE = np.array([np.ones(ENTRIES), np.linspace(-1, 1, ENTRIES)])
@@ -150,3 +150,18 @@ def test_using_trained_models_does_not_import_torch():
     modules = "hpcwl.inference.compression, hpcwl.inference.likelihood"
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_moped_is_the_best_linear_unbiased_estimate():
+    rng = np.random.default_rng(9)
+    response = np.array([np.ones(10), np.linspace(0, 2, 10)])
+    covariance = 0.03 * 0.8 ** np.abs(np.subtract.outer(range(10), range(10)))
+    parameters = rng.uniform(-1, 1, (4000, 2))
+    vectors = parameters @ response + rng.multivariate_normal(np.zeros(10), covariance, 4000)
+    weights = train_moped(vectors, parameters, np.arange(4000), rng)
+    np.testing.assert_allclose(
+        compress(weights, np.array([0.3, -0.2]) @ response), [0.3, -0.2], atol=0.02
+    )
+    fisher = response @ np.linalg.solve(covariance, response.T)
+    errors = (compress(weights, vectors) - parameters).std(0)
+    np.testing.assert_allclose(errors, np.sqrt(np.diag(np.linalg.inv(fisher))), rtol=0.04)

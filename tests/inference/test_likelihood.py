@@ -191,3 +191,18 @@ def test_bad_input_is_refused():
     summaries[5, 0] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         train("maf2", summaries, parameters, skies)
+
+
+@pytest.mark.parametrize("name", ["mdn3", "maf2"])
+def test_draws_follow_the_density(name):
+    summaries, parameters, skies = skewed_suite(np.random.default_rng(2), 2)
+    likelihood = StackedLikelihood([train(name, summaries, parameters, skies, max_epochs=30)])
+    axis = np.linspace(1.9, 4.2, 240)
+    grid = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    at = np.full_like(grid, 1.5)
+    density = np.exp(likelihood.log_likelihood(grid, at))
+    residuals = likelihood.residuals(grid, at)
+    drawn = likelihood.draw_residuals(at, np.random.default_rng(0))
+    for corner in [-0.5, 9], [9, -0.5], [0, 0], [1, -1], [1.5, 1.5]:
+        expected = np.average((residuals < corner).all(1), weights=density)
+        assert (drawn < corner).all(1).mean() == pytest.approx(expected, abs=0.012)

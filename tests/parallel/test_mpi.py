@@ -6,7 +6,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from sample_files import write_gower_street
+from sample_files import save_map, write_gower_street
 from support import command, hpcwl, lognormal, plan_of, stored, write_deck
 
 from hpcwl.formats import store
@@ -120,3 +120,20 @@ def test_lone_ranks_under_the_wrong_launcher_write_nothing(lone, tmp_path):
     said = hpcwl("run", lone[0], "-o", tmp_path / "run", status=2, env=environment)
     assert "started 3 tasks" in said
     assert not (tmp_path / "run").exists()
+
+
+def test_mocks_that_are_not_finite_are_listed_and_dropped_only_on_request(tmp_path):
+    s8 = np.linspace(0.5, 0.98, 25).round(2)
+    rows = [f"{sky},0.3,{value}" for sky, value in enumerate(s8)]
+    (tmp_path / "skies.csv").write_text("\n".join(["sky,Omega_m,S8", *rows]))
+    for sky, value in enumerate(s8):
+        kappa = np.random.default_rng(sky).normal(0, 1e20 if value > 0.9 else 0.01, 12 * 32**2)
+        save_map(tmp_path / f"{sky}.fits", kappa)
+    suite = {"kind": "sphere_maps", "path": ".", "pattern": "{sky}.fits", "table": "skies.csv"}
+    survey = {"preset": "des_like", "source_planes": 1.0, "density_arcmin2": 5, "sigma_e": 0.3}
+    deck = write_deck(tmp_path, survey=survey, suites={"main": suite | {"placements": 8}})
+    said = hpcwl("run", deck, "-o", tmp_path / "run", ranks=2, status=2)
+    assert "32 mocks have entries that are not finite, with S8 0.92 to 0.98" in said
+    assert "[21, 22, 23, 24]" in said
+    skip = "--set", "suites.main.skip=[21, 22, 23, 24]"
+    assert "all 168 are finished" in hpcwl("run", deck, "-o", tmp_path / "run", *skip)

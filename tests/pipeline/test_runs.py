@@ -12,8 +12,10 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 from getdist import loadMCSamples
-from sample_files import write_gower_street, write_metacal
+from sample_files import write_cosmogrid, write_gower_street, write_metacal
 from support import DECKS, command, hpcwl, stored
+
+from hpcwl import load
 
 SMOKE = DECKS / "smoke.toml"
 
@@ -49,7 +51,7 @@ def test_the_summary_agrees_with_getdist_and_the_store(finished):
     )
     assert chain.ranges.getUpper("S8") == 1.0
     assert s8["truth"] == stored(finished, "parameters")["S8"][0]
-    assert [check["passed"] for check in summary_of(finished)["checks"]] == [True]
+    assert all(check["passed"] for check in summary_of(finished)["checks"])
     assert (finished / "corner.png").read_bytes().startswith(b"\x89PNG")
     with h5py.File(finished / "mocks.h5") as file:
         assert file["vectors"].shape == (len(file["index"]), len(file["labels"]))
@@ -68,12 +70,15 @@ def test_training_on_one_rank_from_the_filled_in_deck_gives_the_same_posterior(f
 def test_a_second_run_redoes_only_what_changed(finished, folder):
     assert "to do" not in hpcwl("run", SMOKE, "-o", folder)
     said = hpcwl("run", SMOKE, "-o", folder, "--set", "analyses.all.priors.Omega_m=0.3")
-    assert [line for line in said.splitlines() if "to do" in line] == ["chains: 1 to do"]
+    redone = [line.split(":")[0] for line in said.splitlines() if "to do" in line]
+    assert redone == ["chains", "checks", "figures"]
     result = summary_of(folder)["analyses"]["all"]
     assert (list(result["parameters"]), result["fom"]) == (["S8", "sigma_8"], None)
-    said = hpcwl("run", SMOKE, "-o", folder, "--set", "observation.placements=[1]")
+    said = hpcwl(
+        "run", SMOKE, "-o", folder, "--set", "observation.placements=[1]", "--until", "sample"
+    )
     assert "chains: 1 to do" in said
-    assert summary_of(folder)["analyses"] != summary_of(finished)["analyses"]
+    assert load(folder).chain("all")["S8"].mean() != load(finished).chain("all")["S8"].mean()
 
 
 def test_no_file_of_the_users_is_overwritten_and_no_stale_summary_stays(folder, tmp_path):
@@ -87,7 +92,8 @@ def test_no_file_of_the_users_is_overwritten_and_no_stale_summary_stays(folder, 
 def test_an_unconverged_chain_fails_its_check_with_all_output_written(folder):
     said = hpcwl("run", SMOKE, "-o", folder, "--set", "inference.max_steps=20", ranks=2, status=3)
     assert said.count("FAILED: convergence of all") == 1
-    assert [check["passed"] for check in summary_of(folder)["checks"]] == [False]
+    assert summary_of(folder)["checks"][0]["passed"] is False
+    assert "FAIL" in (folder / "report.html").read_text()
 
 
 def test_a_terminal_gets_a_progress_bar_and_until_stops_early(tmp_path):
@@ -101,7 +107,7 @@ def test_a_terminal_gets_a_progress_bar_and_until_stops_early(tmp_path):
     assert "100%" in shown
     assert "9/9" in shown
     written = {path.name for path in (tmp_path / "runs/smoke").iterdir()}
-    assert written == {"deck.toml", "mocks.h5", "observation.csv"}
+    assert written == {"deck.toml", "history.json", "mocks.h5", "observation.csv"}
 
 
 def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):
@@ -123,6 +129,11 @@ def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):
     fits.HDUList(extensions).writeto(
         tmp_path / "2pt_NG_final_2ptunblind_02_26_21_wnz_maglim_covupdate.fits"
     )
+    write_cosmogrid(
+        tmp_path / "fiducial/cosmo_fiducial/run_0000",
+        [0, 0.3, 1, 3],
+        rng.poisson(900, (3, 12 * 64**2)),
+    )
     smaller = {
         "maps": "{nside = 32}",
         "suites.gower_street.placements": 4,
@@ -133,11 +144,19 @@ def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):
         "inference.walkers": 16,
     }
     settings = [part for key, value in smaller.items() for part in ("--set", f"{key}={value}")]
-    environment = os.environ | {"GOWER_STREET": str(tmp_path), "DES_Y3": str(tmp_path)}
+    environment = os.environ | dict.fromkeys(["GOWER_STREET", "COSMOGRID", "DES_Y3"], str(tmp_path))
     said = hpcwl(
-        "run", DECKS / "des_y3.toml", "-o", tmp_path / "run", *settings, ranks=2, env=environment
+        "run",
+        DECKS / "des_y3.toml",
+        "-o",
+        tmp_path / "run",
+        "--until",
+        "sample",
+        *settings,
+        ranks=2,
+        env=environment,
     )
     assert "compressors: 12 to do" in said  # Six statistics, two parameters, shared by all rows.
-    results = summary_of(tmp_path / "run")["analyses"]
-    assert len(results) == 6
-    assert all(one["parameters"]["Omega_m"]["truth"] == 0.26 for one in results.values())
+    run = load(tmp_path / "run")
+    assert [list(run.chain(name)) for name in run.analyses] == [["Omega_m", "dz_2"]] * 6
+    assert set(run.index["variant"]) == {"baseline", "baryons", "low_bias", "high_bias"}

@@ -6,6 +6,7 @@ from scipy.stats import kstest, norm, truncnorm
 
 from hpcwl.distributions import Normal, Uniform
 from hpcwl.inference.sampling import sample_posterior
+from hpcwl.validation.calibration import LEVELS, Calibration, prior_weights
 from hpcwl.validation.coverage import truth_quantiles
 
 PRIORS = [Uniform(0.1, 0.5), Normal(70, 5)]
@@ -41,8 +42,9 @@ def test_only_exact_posteriors_have_uniform_quantiles(fault, passes):
     rng = np.random.default_rng(1)
     summaries, truths = mocks(rng, 300)
     result = truth_quantiles(partial(gaussian, **fault), summaries, truths, PRIORS, rng)
-    for quantiles in result.quantiles.T:
-        assert (kstest(quantiles, "uniform").pvalue > 1e-3) == passes
+    for levels in *result.quantiles.T, result.regions, result.tarp:
+        assert (kstest(levels, "uniform").pvalue > 1e-3) == passes
+        assert (Calibration.of(levels, np.ones(300), np.arange(300)).p_value > 1e-3) == passes
 
 
 def test_agrees_with_the_chain_on_a_curved_bimodal_posterior():
@@ -86,3 +88,43 @@ def test_bad_input_is_refused():
     summaries[1, 1] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         truth_quantiles(gaussian, summaries, truths, PRIORS, rng)
+
+
+def test_regions_match_the_gaussians_own():
+    rng = np.random.default_rng(6)
+    truths = np.array([0.3, 70]) + NOISE * rng.normal(size=(40, 2))
+    flat = [Uniform(0.1, 0.5), Uniform(50, 90)]
+    result = truth_quantiles(gaussian, np.tile([0.3, 70], (40, 1)), truths, flat, rng)
+    exact = -np.expm1(gaussian(np.array([0.3, 70]), truths))
+    assert np.std(result.regions - exact) < 0.06
+
+
+@pytest.mark.parametrize(("skies", "shared"), [(8, 0.7), (20, 0.3), (60, 1.0), (60, 0.0)])
+def test_the_band_allows_for_mocks_that_share_a_sky(skies, shared):
+    rng, sky = np.random.default_rng(7), np.repeat(np.arange(skies), 12)
+    honest, naive = [], []
+    for _ in range(400):
+        z = shared**0.5 * rng.normal(size=skies)[sky] + (1 - shared) ** 0.5 * rng.normal(
+            size=len(sky)
+        )
+        weights = rng.uniform(0.5, 2, skies)[sky]
+        honest.append(Calibration.of(norm.cdf(z), weights, sky))
+        naive.append(Calibration.of(norm.cdf(z), weights, np.arange(len(sky))).p_value)
+    assert np.mean([one.p_value < 0.02 for one in honest]) <= 0.03
+    assert (np.mean(np.less(naive, 0.02)) > 0.1) == (shared > 0)
+    scatter = np.std([one.covered(np.array([0.68]))[0] for one in honest])
+    assert np.mean([one.error(0.68) for one in honest]) == pytest.approx(scatter, rel=0.25)
+    low, high = honest[0].band(LEVELS, honest[0].p_value * 0.9)
+    assert (
+        (low - 1e-3 <= honest[0].covered(LEVELS)) & (honest[0].covered(LEVELS) <= high + 1e-3)
+    ).all()
+
+
+def test_weights_turn_any_design_into_draws_from_the_prior():
+    rng = np.random.default_rng(8)
+    design = np.column_stack([0.05 + 0.5 * rng.beta(2, 2, 4000), rng.uniform(50, 90, 4000)])
+    weights = prior_weights(design, PRIORS)
+    assert not weights[(design[:, 0] < 0.1) | (design[:, 0] > 0.5)].any()
+    np.testing.assert_allclose(np.average(design, 0, weights), [0.3, 70], rtol=0.01)
+    stds = np.sqrt(np.diag(np.cov(design.T, aweights=weights)))
+    np.testing.assert_allclose(stds, [0.4 / 12**0.5, 5], rtol=0.04)

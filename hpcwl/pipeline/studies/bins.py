@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hpcwl.arrays import Ints
+from hpcwl.arrays import Floats, Ints
 from hpcwl.inference.preparation import Weights
 from hpcwl.inference.surrogate import whitening
 from hpcwl.pipeline.studies.base import Part
@@ -44,10 +44,15 @@ class Bins(AnalysisStudy):
         return too_few(skies, _FEWEST_SKIES, FEWEST_MOCKS, "Add skies.")
 
     def parts(self) -> list[Part]:
-        return [((self.subject.digest, self.subject.observed), self._shifts)]
+        return [
+            (
+                (self.subject.digest, self.subject.observed),
+                partial(self.shifts, self.subject.observed[None]),
+            )
+        ]
 
-    def _shifts(self) -> Weights:
-        """(bins, mocks and then the observation, plane). Only differences are kept."""
+    def shifts(self, observed: Floats) -> Weights:
+        """(bins, mocks and then the observed vectors, plane). Only differences are kept."""
         subject, estimates = self.subject, []
         draws = subject.prior.even_draws(_PRIOR_DRAWS, self.rng())
         for kept in np.arange(len(subject.labels)), *self._kept.values():
@@ -55,7 +60,7 @@ class Bins(AnalysisStudy):
             means = whole.mean(subject.prior.complete(draws))
             pairs = [
                 *zip(folds, (c.vectors for c in subject.unseen), strict=True),
-                (whole, subject.observed[None]),
+                (whole, observed),
             ]
             estimates.append(np.vstack([one.posterior_means(x, draws, means) for one, x in pairs]))
         return {

@@ -11,7 +11,7 @@ from hpcwl.inference.priors import Prior
 from hpcwl.inference.sampling import LogLikelihood
 from hpcwl.pipeline.models import Likelihood
 from hpcwl.pipeline.studies.base import Part
-from hpcwl.pipeline.studies.subjects import AnalysisStudy, Cases, too_few
+from hpcwl.pipeline.studies.subjects import MORE_TESTS, AnalysisStudy, Cases, too_few
 from hpcwl.report import calibration_figures
 from hpcwl.report.content import Item, Picture, Row, Table
 from hpcwl.validation.calibration import FEWEST_SKIES, Calibration
@@ -35,7 +35,7 @@ class Coverage(AnalysisStudy):
     @property
     def obstacle(self) -> str | None:
         skies = [cases.skies for _, cases in self.subject.trials]
-        return too_few(skies, FEWEST_SKIES, FEWEST_MOCKS, "Add skies, or name a test_suite.")
+        return too_few(skies, FEWEST_SKIES, FEWEST_MOCKS, MORE_TESTS)
 
     @cached_property
     def _held(self) -> list[str]:

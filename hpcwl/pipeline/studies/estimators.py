@@ -10,7 +10,7 @@ from hpcwl.inference.likelihood import MEMBERS, StackedLikelihood
 from hpcwl.inference.preparation import Weights
 from hpcwl.inference.sampling import LogLikelihood
 from hpcwl.pipeline.studies.base import Part
-from hpcwl.pipeline.studies.subjects import AnalysisStudy, NeuralSubject, too_few
+from hpcwl.pipeline.studies.subjects import MORE_TESTS, AnalysisStudy, NeuralSubject, too_few
 from hpcwl.report import calibration_figures, posterior_figures, vector_figures
 from hpcwl.report.content import Item, Picture, Row, Table
 from hpcwl.validation.calibration import FEWEST_SKIES, Calibration
@@ -152,7 +152,7 @@ class Draws(AnalysisStudy):
     @property
     def obstacle(self) -> str | None:
         skies = [cases.skies for _, cases in self.subject.noise_trials]
-        return too_few(skies, FEWEST_SKIES, FEWEST_MOCKS, "Add skies, or name a test_suite.")
+        return too_few(skies, FEWEST_SKIES, FEWEST_MOCKS, MORE_TESTS)
 
     def parts(self) -> list[Part]:
         return [((self.subject.digest, "draws"), self._ranks)]

@@ -64,15 +64,15 @@ class Nulls(Study):
 
     def _observation(self) -> Weights:
         maps = self.evidence.maps
-        return self._measured(maps) | {"vector": self.evidence.plan.vector.measure(maps)}
+        return self.measured(maps) | {"vector": self.evidence.plan.vector.measure(maps)}
 
     def _remade(self, batch: Batch) -> Weights:
         rows = [
-            self._measured(maps) for maps in mass_maps(self.evidence.plan, batch, with_noise=True)
+            self.measured(maps) for maps in mass_maps(self.evidence.plan, batch, with_noise=True)
         ]
         return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
-    def _measured(self, maps: MassMaps) -> Weights:
+    def measured(self, maps: MassMaps) -> Weights:
         found = {"noise": self.noise_vector.measure(maps.noise)} if maps.noise else {}
         return found | ({"B": self.b_vector.measure(maps)} if maps.has_b_modes else {})
 

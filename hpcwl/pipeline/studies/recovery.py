@@ -64,7 +64,7 @@ class Recovery(Study):
         independent = self.mocks.independent(plan.survey.layout.sky_fraction)
         limit = _ALLOWED_SIGMAS + _NOISE_REACH / np.sqrt(independent)
         results = {one.name: arrays for one, arrays in zip(self.subjects, found, strict=True)}
-        baseline = _columns(results[plan.two_point]) if plan.two_point else {}
+        baseline = _columns(results[str(plan.two_point)]) if plan.two_point in results else {}
         for name, arrays in results.items():
             peak, mean = (sigmas(arrays[key], arrays["covariance"]) for key in ("peak", "mean"))
             check = self.at_most(

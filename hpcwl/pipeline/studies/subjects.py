@@ -23,6 +23,7 @@ from hpcwl.validation.calibration import prior_weights
 
 _MOST_IN_SAMPLE, _MOST_UNSEEN = 4000, 500
 _FOLDS = 10
+MORE_TESTS = "They must be held out: add skies, raise test_share, or name a test_suite."
 _PRECISE_SAMPLES = 4000
 
 
@@ -264,6 +265,6 @@ def too_few(skies: list[Ints], fewest_skies: int, fewest_mocks: int, remedy: str
     if (count := len(np.unique(joined))) >= fewest_skies and len(joined) >= fewest_mocks:
         return None
     return (
-        f"It has {len(joined)} mocks from {count} skies, and needs {fewest_mocks} from "
-        f"{fewest_skies}. {remedy}"
+        f"It needs {fewest_mocks} mocks from {fewest_skies} skies, and has {len(joined)} from "
+        f"{count}. {remedy}"
     )
