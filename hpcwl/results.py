@@ -43,8 +43,8 @@ class Run:
     @property
     def index(self) -> np.ndarray:
         """Each mock's suite, variant, sky, placement and draw."""
-        fields = self._rows.index.dtype.descr
-        return self._rows.index.astype([(f[0], str(f[1]).replace("|S", "U")) for f in fields])
+        fields = [(name, "U64") for name in ("suite", "variant")]
+        return self._rows.index.astype(fields + [(n, "i4") for n in ("sky", "placement", "draw")])
 
     @property
     def parameters(self) -> np.ndarray:

@@ -171,6 +171,8 @@ def sample_posterior(
     sampler = emcee.EnsembleSampler(
         walkers, len(priors), log_posterior, moves=moves, vectorize=True
     )
+    # Emcee's own wrapper prints the walkers when it is interrupted, which would unblind a run.
+    sampler.log_prob_fn = log_posterior
     state = emcee.State(
         _starting_points(log_likelihood, priors, walkers, rng),
         random_state=np.random.RandomState(rng.integers(2**32)).get_state(),

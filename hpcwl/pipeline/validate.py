@@ -1,6 +1,6 @@
 """The `validate` stage: ranks share out the parts of all studies, and conclude from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline.jobs import Jobs, missing, share_out
@@ -36,18 +36,27 @@ def validate(evidence: Evidence, team: Team) -> list[Item]:
         if reason:
             items.append(Skipped(study.title, study.analysis, reason))
             continue
-        parts = {
-            f"{study.name}-{digest(VALIDATION_NUMERICS, study.analysis, *inputs)}.npz": work
-            for inputs, work in study.parts()
-        }
+        parts = stored_parts(study)
         jobs, files[study] = jobs | parts, list(parts)
     if team.is_root and missing(jobs, folder):
         evidence.folder.withdraw_report()
     share_out("checks", jobs, folder, team)
-    smallest_p = FALSE_ALARMS / max(sum(study.p_values for study in files), 1)
+    smallest_p = smallest_p_of(files)
     for study, own in files.items():
         items += study.conclude([load_weights(folder / file) for file in own], smallest_p)
     return items
+
+
+def stored_parts(study: Study) -> Jobs:
+    return {
+        f"{study.name}-{digest(VALIDATION_NUMERICS, study.analysis, *inputs)}.npz": work
+        for inputs, work in study.parts()
+    }
+
+
+def smallest_p_of(made: Iterable[Study]) -> float:
+    """Bonferroni's limit, which holds however the checks are correlated."""
+    return FALSE_ALARMS / max(sum(study.p_values for study in made), 1)
 
 
 def studies(evidence: Evidence) -> Iterator[Study]:

@@ -78,12 +78,12 @@ def _embedded(picture: Picture, folder: Path) -> dict[str, Any]:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return f"{_cell(value[0])} ({value[1]:+.0%})"
-    if isinstance(value, float):
+    if isinstance(value, float) and value:
         return (
             f"{value:.0f}"
             if abs(value) >= 100
-            else f"{value:.3g}"
+            else f"{value:#.3g}"
             if abs(value) >= 0.1
-            else f"{value:.2g}"
+            else f"{value:#.2g}"
         )
     return "" if value is None else str(value).replace("+-", "\N{PLUS-MINUS SIGN}")

@@ -107,3 +107,16 @@ def test_chain_depends_on_its_generator_alone():
 def test_bad_input_is_refused(log_likelihood, options, message):
     with pytest.raises(ValueError, match=message):
         sample(log_likelihood, SQUARE, **options)
+
+
+def test_an_interrupted_chain_prints_no_walker(capsys):
+    calls = iter(range(5))
+
+    def log_likelihood(points):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return -(points[:, 0] ** 2)
+
+    with pytest.raises(KeyboardInterrupt):
+        sample_posterior(log_likelihood, [Uniform(-1, 1)], np.random.default_rng(0), walkers=8)
+    assert capsys.readouterr() == ("", "")

@@ -148,7 +148,7 @@ class Contents(Study):
                 offsets = noise[:, own] - noise[:, own].mean(0)
                 excess = np.sum(precision(offsets) * offsets) / (len(noise) * (len(noise) - 1))
                 square = precision(signal[own]) @ signal[own] - excess - sum(own) / len(residuals)
-                cells[f"bin {number}"] = round(float(np.sqrt(max(square, 0))), 1)
+                cells[f"bin {number}"] = float(np.sqrt(max(square, 0)))
             yield Row(_STATISTICS, cells)
         last = np.flatnonzero([set(label.bins) == {bins} for label in labels])
         yield Picture(

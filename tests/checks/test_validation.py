@@ -1,0 +1,88 @@
+"""The full-size checks of docs/validation.md. Their run stays in runs/checks, so it resumes."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from long_runs import RUNS, resumed
+from support import DECKS, evidence_of
+
+from hpcwl import load
+from hpcwl.pipeline.mocks import by_sky, mass_maps
+from hpcwl.pipeline.studies.bins import Bins
+from hpcwl.pipeline.studies.coverage import Coverage
+from hpcwl.pipeline.studies.estimators import Members
+from hpcwl.pipeline.studies.fit import Fit
+from hpcwl.pipeline.studies.nulls import BModes, Noise
+from hpcwl.pipeline.validate import smallest_p_of, stored_parts, studies
+from hpcwl.report.content import Check, of_kind
+
+pytestmark = pytest.mark.slow
+DECK, FOLDER = DECKS / "des_validation.toml", RUNS / "validation"
+
+
+@pytest.fixture(scope="module")
+def summary():
+    print(resumed(DECK, "validation"))
+    return load(FOLDER).summary
+
+
+def test_table_5_is_calibrated_and_theory_agrees(summary):
+    for key in "gains", "coverage", "contaminations", "theory", "compressors", "statistics":
+        print(key, *summary["tables"][key], sep="\n")
+    coverage = [check for check in summary["checks"] if check["name"] == "coverage"]
+    assert all(check["detail"].startswith("500 mocks from 64 skies") for check in coverage[:6])
+    assert {"theory", "suite_spectra"} <= {check["name"] for check in summary["checks"]}
+    assert all(check["passed"] for check in summary["checks"])
+
+
+@pytest.mark.usefixtures("summary")
+def test_500_posteriors_are_timed():
+    """A measurement for an otherwise idle machine, on the analysis with all statistics."""
+    for study in studies(evidence_of(DECK, FOLDER)):
+        if isinstance(study, Coverage) and study.analysis == "2nd+3rd+ST+WPH":
+            for file in stored_parts(study):
+                (FOLDER / "validation" / file).unlink()
+    said = resumed(DECK, "validation")
+    print(re.search("checks: .*took.*", said)[0])
+    assert "checks: 21 to do" in said
+
+
+@pytest.mark.usefixtures("summary")
+def test_few_sound_observations_raise_a_false_alarm():
+    """Each of 200 mocks that nothing was trained or calibrated on stands in for the data."""
+    evidence = evidence_of(DECK, FOLDER)
+    plan, every = evidence.plan, list(studies(evidence))
+    smallest_p, mocks = smallest_p_of(every), plan.validation.recovery["fiducial"].spread(200)
+    vectors, count = evidence.vectors_of(mocks), len(mocks.rows)
+    nulls = next(study for study in every if isinstance(study, BModes))
+    measured = [
+        nulls.measured(maps)
+        for batch in by_sky(mocks.suite, mocks.rows)
+        for maps in mass_maps(plan, batch, with_noise=True)
+    ]
+    failed = [[] for _ in vectors]
+    for study in every:
+        parts = [dict(np.load(FOLDER / "validation" / file)) for file in stored_parts(study)]
+        own = vectors[:, study.subject.entries] if study.analysis else vectors
+        table = study.distances(own) if isinstance(study, Fit) else {}
+        table = study.shifts(own) if isinstance(study, Bins) else table
+        for number, vector in enumerate(own):
+            if isinstance(study, BModes | Noise):
+                parts[0] = measured[number] | {"vector": vector}
+            elif table:
+                axis, size = (
+                    (1, table["shifts"].shape[1]) if "shifts" in table else (0, len(table["whole"]))
+                )
+                rows = np.append(np.arange(size - count), size - count + number)
+                parts[0] |= {key: values.take(rows, axis) for key, values in table.items()}
+            elif isinstance(study, Coverage) or (isinstance(study, Members) and number < 40):
+                study.subject.observed = vector
+                parts[0] = study.parts()[0][1]()
+            else:
+                continue
+            checks = of_kind(Check, study.conclude(parts, smallest_p))
+            failed[number] += [check.name for check in checks if not check.passed]
+    print(f"\n{sum(map(bool, failed))} of {count} fail:", Counter(np.concatenate(failed).tolist()))
+    assert np.mean(list(map(bool, failed))) <= 0.05
