@@ -4,7 +4,7 @@ RANKS ?= 2
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test checks benchmark docs install
+.PHONY: demo test test-parallel-hdf5 checks benchmark docs install
 
 demo: $(READY)
 	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcwl run input_decks/quickstart.toml
@@ -14,6 +14,13 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The MPI tests again, with the parallel h5py of environment.yml. This needs micromamba.
+test-parallel-hdf5:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.conda --file environment.yml
+	.conda/bin/pip install --quiet --constraint constraints.txt pytest pytest-xdist pyccl
+	.conda/bin/python -c "import h5py; assert h5py.get_config().mpi"
+	.conda/bin/pytest -n 2 --dist loadfile tests/parallel
 
 # The full-size checks of docs/checks.md. They print their figures, and resume in runs/.
 checks: $(READY)

@@ -1,6 +1,6 @@
 """The hpcwl command. Heavy modules are imported by the commands that need them."""
 
-import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from hpcwl import __version__
+from hpcwl import __version__, threads
+from hpcwl.parallel import stopping
+from hpcwl.parallel.stopping import Stopped
 from hpcwl.pipeline import STAGES
 
 if TYPE_CHECKING:
@@ -21,6 +23,17 @@ _settings = click.option(
 )
 
 
+def _seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    """Schedulers disagree on what a shorter form means, so only the full one is taken."""
+    if text is None:
+        return None
+    parts = re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", text.strip())
+    units = zip(parts.groups("0"), (86400, 3600, 60, 1), strict=True) if parts else ()
+    if not (seconds := sum(int(count) * unit for count, unit in units)):
+        raise click.BadParameter(f'"{text}" is no length of time. Give H:MM:SS or D-HH:MM:SS.')
+    return seconds
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
@@ -28,9 +41,6 @@ def main() -> None:
 
     Exit status: 0 done, 2 bad deck or input, 3 a check failed, 75 stopped but resumable.
     """
-    # Ranks are the unit of parallel work; each library would otherwise take every core.
-    for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
-        os.environ.setdefault(name, "1")
 
 
 @main.command()
@@ -39,9 +49,20 @@ def main() -> None:
     "-o", "--output", type=click.Path(path_type=Path), help="Run folder [runs/<deck name>]."
 )
 @click.option("--until", type=click.Choice(STAGES), default=STAGES[-1], help="The last stage.")
+@click.option(
+    "--wall-time",
+    callback=_seconds,
+    metavar="H:MM:SS",
+    help="Stop after this long, with status 75.",
+)
 @_settings
-def run(deck: Path, output: Path | None, until: str, settings: tuple[str, ...]) -> None:
+def run(
+    deck: Path, output: Path | None, until: str, wall_time: float | None, settings: tuple[str, ...]
+) -> None:
     """Run DECK, alone or under mpiexec or srun. Running it again resumes."""
+    if wall_time:
+        stopping.listen()
+        stopping.after(wall_time)
 
     def work(world: "Team") -> int:
         from hpcwl.pipeline import driver
@@ -53,16 +74,33 @@ def run(deck: Path, output: Path | None, until: str, settings: tuple[str, ...]) 
 
 @main.command()
 @_deck
+@click.option(
+    "--ranks", type=click.IntRange(1, 1 << 20), help="Time a sample, and estimate the cost."
+)
 @_settings
-def check(deck: Path, settings: tuple[str, ...]) -> None:
-    """List every problem with DECK and its inputs, or the size of its run."""
+def check(deck: Path, ranks: int | None, settings: tuple[str, ...]) -> None:
+    """List every problem with DECK and its inputs, or the size and cost of its run."""
 
     def work(world: "Team") -> int:
         from hpcwl.pipeline import driver
 
-        return driver.check(deck, settings, world)
+        return driver.check(deck, settings, ranks, world)
 
     _on_all_ranks(work)
+
+
+@main.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+def status(folder: Path) -> None:
+    """Show how far the run in FOLDER has come. This is safe beside a live run."""
+    from hpcwl.errors import InputError
+    from hpcwl.pipeline import status
+
+    try:
+        click.echo(status.status(folder))
+    except InputError as error:
+        click.echo(error.report(), err=True)
+        sys.exit(2)
 
 
 @main.command()
@@ -133,7 +171,6 @@ def map_(
                 apply_setting(setting, given)
             return make_map({"catalogue": given, "maps": maps}, output, mapper)
 
-        world.check_launcher()
         return world.led(make)
 
     _on_all_ranks(work)
@@ -170,6 +207,9 @@ def measure(
 
 def _on_all_ranks(work: Callable[["Team"], int]) -> NoReturn:
     """Exit with the status of `work`. An error on any rank ends them all."""
+    stopping.listen()
+    asked = threads.asked()
+    threads.confine_libraries()
     try:
         from hpcwl.parallel.world import Team
     except RuntimeError as error:
@@ -177,9 +217,15 @@ def _on_all_ranks(work: Callable[["Team"], int]) -> NoReturn:
             f"No MPI library was found ({str(error).splitlines()[0]}). "
             "On a cluster, load its MPI module; on a laptop, pip install mpich."
         ) from error
+    stopping.listen()  # Some MPI libraries put their own handlers in.
     world = Team()
+    threads.use(threads.share(threads.cores(), world.node.allgather(threads.cores()), asked))
     try:
+        world.check_launcher()
         status = work(world)
-    except (Exception, KeyboardInterrupt) as error:
+    except Stopped:
+        world.say("Stopped on request. The same command resumes.")
+        status = 75
+    except Exception as error:
         world.fail(error)
     sys.exit(status)

@@ -1,5 +1,7 @@
 """Errors that a user can mend, shown without a traceback."""
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +32,14 @@ class InputError(Exception):
     def report(self) -> str:
         count = len(self.problems)
         return f"Found {count} problem{'s' * (count != 1)}; nothing more was run.\n\n{self}"
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    """MPI and HDF5 give only the system's words, with no number."""
+    numbers = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+    return isinstance(error, OSError) and any(
+        error.errno == number or os.strerror(number) in str(error) for number in numbers
+    )
 
 
 def refuse(where: object, cause: str, remedy: str) -> InputError:

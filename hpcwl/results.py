@@ -27,29 +27,31 @@ class Run:
         self.blind: bool = folder.is_blind()
 
     @cached_property
-    def _rows(self) -> store.Rows:
-        return store.read(self._folder / "mocks.h5")
+    def _contents(self) -> store.Contents:
+        return store.contents(self._folder / "mocks.h5")
 
     @property
     def labels(self) -> list[str]:
         """One for each entry of a vector."""
-        return self._rows.labels
+        return self._contents.labels
 
-    @property
+    @cached_property
     def vectors(self) -> Singles:
         """A row for each mock; NaN if it is not finished."""
-        return self._rows.vectors
+        return store.vectors(self._folder / "mocks.h5")
 
     @property
     def index(self) -> np.ndarray:
         """Each mock's suite, variant, sky, placement and draw."""
         fields = [(name, "U64") for name in ("suite", "variant")]
-        return self._rows.index.astype(fields + [(n, "i4") for n in ("sky", "placement", "draw")])
+        return self._contents.index.astype(
+            fields + [(n, "i4") for n in ("sky", "placement", "draw")]
+        )
 
     @property
     def parameters(self) -> np.ndarray:
         """Each mock's parameters, as records."""
-        return self._rows.parameters
+        return self._contents.parameters
 
     @cached_property
     def observation(self) -> Floats:

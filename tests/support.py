@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -209,3 +211,22 @@ def findings(study, smallest_p=1e-3):
 def evidence_of(deck, folder, settings=()):
     run = RunFolder(folder)
     return Evidence(make_plan(deck, settings), run, stored(folder), run.observed(), False)
+
+
+@contextmanager
+def started(*arguments, ranks=None, **options):
+    """The command in the background. It does not outlive the block."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command(*arguments, ranks=ranks), **pipes, **options) as running:
+        try:
+            yield running
+        finally:
+            running.kill()
+
+
+def wait_for(condition, running, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert running.poll() is None, running.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -12,7 +12,7 @@ from lzma import LZMAError
 from pathlib import Path
 from typing import Any
 
-from hpcwl.errors import refuse
+from hpcwl.errors import is_out_of_space, refuse
 
 # More values than any real map or column has: nside 8192 has 8e8 pixels, and LSST 4e9 galaxies.
 MOST_VALUES = 10**10
@@ -30,6 +30,8 @@ def reading(path: object, what: str, *also: type[BaseException]) -> Iterator[Non
     except FileNotFoundError as error:
         raise refuse(path, "is missing.", "Check the path, or copy it again.") from error
     except _DAMAGE + also as error:
+        if is_out_of_space(error):
+            raise
         cause = f"is not a whole {what} ({str(error).strip('.')})."
         raise refuse(path, cause, "Check that it is the right file, or copy it again.") from error
 
@@ -51,9 +53,20 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
     try:
         yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())  # A node that fails must not leave an empty file by this name.
         scratch.replace(path)
+    except OSError as error:
+        error.add_note(f"writing {path}")
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(folder: Path) -> None:
+    """Remove what `replacing` left when its process was killed."""
+    for path in folder.glob("." + "[0-9a-f]" * 8 + ".?*"):
+        path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -74,11 +87,17 @@ def require_version(path: Path, found: object, known: int) -> None:
         )
 
 
-def read_record(path: Path, version: int) -> dict[str, Any]:
-    """One of a run folder's JSON files; empty if there is none."""
+def read_record(path: Path, version: int, *, remade: bool = True) -> dict[str, Any]:
+    """A run folder's JSON file; empty if there is none, or if it is damaged and `remade`."""
     if not path.exists():
         return {}
     with reading(path, "JSON file"):
-        record = json.loads(path.read_text(encoding="utf-8"))
+        text = path.read_text(encoding="utf-8")
+        try:
+            record = json.loads(text)
+        except ValueError:
+            if remade:
+                return {}
+            raise
     require_version(path, record.get("format_version"), version)
     return record

@@ -16,5 +16,5 @@ def write_observation(path: Path, labels: Sequence[object], vector: Floats) -> N
 
 
 def read_observation(path: Path) -> Floats:
-    with reading(path, "observed vector"), path.open(newline="") as file:
+    with reading(path, "observed vector", TypeError), path.open(newline="") as file:
         return np.array([float(row["value"]) for row in csv.DictReader(file)])

@@ -9,7 +9,7 @@ from scipy.stats import multivariate_t
 
 from hpcwl.arrays import Floats
 from hpcwl.distributions import Distribution
-from hpcwl.inference.sampling import LogLikelihood, evaluate, from_unit_cube
+from hpcwl.inference.priors import LogLikelihood, evaluate, from_unit_cube
 
 _DRAWS_PER_ROUND = 2000
 _MAX_ROUNDS = 40

@@ -1,6 +1,6 @@
 """The joint prior of an analysis: independent distributions, and parameters held fixed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,8 @@ from scipy.stats import qmc
 
 from hpcwl.arrays import Floats
 from hpcwl.distributions import Distribution
-from hpcwl.inference.sampling import LogLikelihood, from_unit_cube
+
+LogLikelihood = Callable[[Floats], Floats]
 
 _PLANE = "Omega_m", "S8", "sigma_8"
 
@@ -52,6 +53,28 @@ class Prior:
         """Free parameters that fill the prior more evenly than random draws would."""
         cube = qmc.Sobol(len(self.free), rng=rng).random_base2(int(np.ceil(np.log2(count))))
         return from_unit_cube(self.distributions, rng.permutation(cube[:count]) + 2.0**-31)
+
+
+def from_unit_cube(priors: Sequence[Distribution], u: Floats) -> Floats:
+    """Map points (n, p) of the unit cube to parameters; uniform points give prior draws."""
+    return np.column_stack([prior.quantile(x) for prior, x in zip(priors, u.T, strict=True)])
+
+
+def evaluate(log_likelihood: LogLikelihood, points: Floats) -> Floats:
+    """Call the likelihood, refusing anything but one real number or -inf for each point."""
+    values = np.asarray(log_likelihood(points), dtype=np.float64)
+    if values.shape != (len(points),):
+        raise ValueError(
+            f"The log-likelihood returned shape {values.shape} for {len(points)} points; it must "
+            "return one value for each."
+        )
+    bad = ~(values < np.inf)
+    if bad.any():
+        raise ValueError(
+            f"The log-likelihood is {values[bad][0]} at {points[bad][0].tolist()}. Check the "
+            "observation for NaN, and that the model is defined over the whole prior."
+        )
+    return values
 
 
 def with_derived(prior: Prior, points: Floats) -> dict[str, Floats]:

@@ -1,6 +1,6 @@
 """Posterior sampling with emcee, until the chain has converged or the steps run out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,8 +10,7 @@ from scipy.optimize import minimize
 
 from hpcwl.arrays import Flags, Floats
 from hpcwl.distributions import Distribution
-
-LogLikelihood = Callable[[Floats], Floats]
+from hpcwl.inference.priors import LogLikelihood, evaluate, from_unit_cube
 
 _PRIOR_DRAWS_PER_WALKER = 128
 _MIN_STEPS_BETWEEN_CHECKS = 100
@@ -33,28 +32,6 @@ class Chain:
     effective_samples: float
     converged: bool
     history: tuple[tuple[int, float], ...] = ()  # The steps and the longest such time, by check.
-
-
-def from_unit_cube(priors: Sequence[Distribution], u: Floats) -> Floats:
-    """Map points (n, p) of the unit cube to parameters; uniform points give prior draws."""
-    return np.column_stack([prior.quantile(x) for prior, x in zip(priors, u.T, strict=True)])
-
-
-def evaluate(log_likelihood: LogLikelihood, points: Floats) -> Floats:
-    """Call the likelihood, refusing anything but one real number or -inf for each point."""
-    values = np.asarray(log_likelihood(points), dtype=np.float64)
-    if values.shape != (len(points),):
-        raise ValueError(
-            f"The log-likelihood returned shape {values.shape} for {len(points)} points; it must "
-            "return one value for each."
-        )
-    bad = ~(values < np.inf)
-    if bad.any():
-        raise ValueError(
-            f"The log-likelihood is {values[bad][0]} at {points[bad][0].tolist()}. Check the "
-            "observation for NaN, and that the model is defined over the whole prior."
-        )
-    return values
 
 
 def _log_posterior(

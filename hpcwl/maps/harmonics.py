@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import ducc0
-import numba
 import numpy as np
 
+from hpcwl import compiled, threads
 from hpcwl.arrays import Alm, Floats, Ints, Singles
 
 
@@ -74,7 +74,13 @@ def synthesise(alm: Alm, lmax: int, band: Band, out: Singles | None = None) -> S
     """The scalar map of one set of coefficients."""
     target = None if out is None else out[None]
     return ducc0.sht.synthesis(
-        alm=alm[None], lmax=lmax, spin=0, map=target, theta=band.theta, nthreads=1, **band.layout
+        alm=alm[None],
+        lmax=lmax,
+        spin=0,
+        map=target,
+        theta=band.theta,
+        nthreads=threads.count,
+        **band.layout,
     )[0]
 
 
@@ -82,7 +88,7 @@ def analyse(maps: Singles, lmax: int, band: Band) -> Alm:
     """Coefficients of a scalar map (1, pixels), or E and B of a shear map (2, pixels)."""
     spin = 2 * (len(maps) - 1)
     alm = ducc0.sht.adjoint_synthesis(
-        map=maps, lmax=lmax, spin=spin, theta=band.theta, nthreads=1, **band.layout
+        map=maps, lmax=lmax, spin=spin, theta=band.theta, nthreads=threads.count, **band.layout
     )
     alm *= np.float32(np.pi / (3 * band.nside**2))
     return alm
@@ -118,7 +124,7 @@ def gaussian_alm(spectrum: Floats, rng: np.random.Generator) -> Alm:
     return filtered(alm, np.sqrt(spectrum / 2))
 
 
-@numba.njit(cache=True)
+@compiled.kernel()
 def summed_power(alm: Alm, lmax: int) -> Floats:
     """(2l + 1) C_l of every pair of fields, as (fields, fields, lmax + 1)."""
     power = np.zeros((len(alm), len(alm), lmax + 1))

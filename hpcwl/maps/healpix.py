@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import ducc0
 import healpy as hp
-import numba
 import numpy as np
 from scipy.special import j0
 
+from hpcwl import compiled
 from hpcwl.arrays import Floats
 
 
@@ -38,7 +38,7 @@ def regrade(values: np.ndarray, nside: int) -> Floats:
     return _sum_children(native, given, nside) * (nside / given) ** 2
 
 
-@numba.njit(cache=True)
+@compiled.kernel()
 def _diagonal(nside: int, face: int, total: int) -> tuple[int, int, int, int, int]:
     """The pixels of a base face with x + y = `total` follow each other along one ring.
 
@@ -58,7 +58,7 @@ def _diagonal(nside: int, face: int, total: int) -> tuple[int, int, int, int, in
     return x, total - 2 * x + 1, start, 4 * quarter, place
 
 
-@numba.njit(cache=True)
+@compiled.kernel()
 def _sum_children(values: np.ndarray, fine: int, coarse: int) -> Floats:
     """Reads the fine map along its rings, so it needs neither a table nor a reordered copy."""
     shift, out = round(np.log2(fine / coarse)), np.empty(12 * coarse**2)

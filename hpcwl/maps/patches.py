@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import healpy as hp
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwl import compiled
 from hpcwl.arrays import Flags, Floats, Ints, Singles
 from hpcwl.maps.grid import frame_at
 from hpcwl.maps.healpix import pixel_arcmin
@@ -32,7 +32,7 @@ class Tiling:
         return flat.reshape(self.weight.shape)
 
 
-@numba.njit(cache=True)
+@compiled.kernel()
 def _interpolate(values: Singles, source: NDArray[np.int32], share: Singles) -> Singles:
     out = np.zeros(len(source), np.float32)
     for i in range(len(out)):

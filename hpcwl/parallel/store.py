@@ -1,39 +1,62 @@
-"""Every rank writes its own rows into the store."""
+"""Every rank writes its own rows into the store, with either build of h5py."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
 
 import h5py
+import numpy as np
 from mpi4py import MPI
 
 from hpcwl.arrays import Floats
-from hpcwl.formats.store import checksums
+from hpcwl.formats.store import checksums, offsets
+from hpcwl.parallel import stopping
+from hpcwl.parallel.stopping import Stopped
 from hpcwl.parallel.world import Team
 
-
-class RowWriter(Protocol):
-    def __call__(self, row: int, vector: Floats) -> None: ...
+_Put = Callable[[str, int, np.ndarray], object]
 
 
 @contextmanager
-def writing(path: Path, team: Team) -> Iterator[RowWriter]:
-    """Open the store on all ranks. MPI-IO writes the rows, so h5py need not be parallel."""
-
-    def offsets() -> list[int]:
-        with h5py.File(path, "r", locking=False) as file:
-            return [file[name].id.get_offset() for name in ("vectors", "checksums")]
-
-    vectors_at, checksums_at = team.from_root(offsets)
+def writing(path: Path, team: Team) -> Iterator[Callable[[int, Floats], None]]:
+    """Open the store on all ranks, which then write rows independently."""
     # ROMIO reads the text before a colon as the name of a file system.
     prefix = "ufs:" if ":" in str(path) and MPI.get_vendor()[0] != "Open MPI" else ""
-    file = MPI.File.Open(team.comm, prefix + str(path), MPI.MODE_WRONLY)
+    put, close = (_through_hdf5 if h5py.get_config().mpi else _through_mpi)(prefix, path, team)
 
     def write(row: int, vector: Floats) -> None:
         values = vector.astype("<f4")[None]
-        file.Write_at(vectors_at + row * values.nbytes, values)
-        file.Write_at(checksums_at + row * 4, checksums(values))
+        with stopping.interruptible(False):
+            try:
+                put("vectors", row, values)
+                put("checksums", row, checksums(values))
+            except (MPI.Exception, OSError) as error:
+                raise OSError(f"Cannot write to {path}: {error}") from error
 
-    yield write
-    file.Close()  # Collective, so a rank that fails must not reach it.
+    # Closing is collective. All ranks stop together, but one that fails must not get there.
+    try:
+        yield write
+    except Stopped:
+        close()
+        raise
+    close()
+
+
+def _through_hdf5(prefix: str, path: Path, team: Team) -> tuple[_Put, Callable[[], None]]:
+    file = h5py.File(prefix + str(path), "r+", driver="mpio", comm=team.comm, locking=False)
+    datasets = {name: file[name] for name in ("vectors", "checksums")}
+
+    def put(name: str, row: int, values: np.ndarray) -> None:
+        datasets[name][row : row + 1] = values
+
+    return put, file.close
+
+
+def _through_mpi(prefix: str, path: Path, team: Team) -> tuple[_Put, Callable[[], None]]:
+    starts = team.from_root(lambda: offsets(path))
+    file = MPI.File.Open(team.comm, prefix + str(path), MPI.MODE_WRONLY)
+
+    def put(name: str, row: int, values: np.ndarray) -> None:
+        file.Write_at(starts[name] + row * values.nbytes, values)
+
+    return put, file.Close

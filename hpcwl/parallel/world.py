@@ -9,18 +9,29 @@ from typing import Any, NoReturn, TypeVar
 
 from mpi4py import MPI
 
-from hpcwl.errors import InputError, refuse
+from hpcwl.errors import InputError, is_out_of_space, refuse
+from hpcwl.parallel import stopping
+from hpcwl.parallel.sharing import broadcast
+from hpcwl.parallel.stopping import Stopped
 
 T = TypeVar("T")
 _MOST_HELPERS = 16
-_LAUNCHER_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+_LAUNCHER_SIZES = (
+    "PMI_SIZE",
+    "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "PALS_LOCAL_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+)
 
 
 class Team:
-    """A communicator. Rank 0 is its root."""
+    """A communicator, and the part of it on this node. Rank 0 is its root."""
 
     def __init__(self, comm: MPI.Intracomm = MPI.COMM_WORLD) -> None:
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
+        self.node = MPI.Intracomm(comm.Split_type(MPI.COMM_TYPE_SHARED, comm.rank))
+        self.nodes: int = comm.allreduce(int(self.node.rank == 0))
 
     @property
     def is_root(self) -> bool:
@@ -40,29 +51,44 @@ class Team:
             pause_s = min(2 * pause_s, 0.02)
 
     def from_root(self, make: Callable[[], T]) -> T:
-        """What the root makes, on every rank. Bad input ends them all with status 2."""
+        """What the root makes, on every rank, with one copy of large arrays on each node.
+
+        Bad input ends them all with status 2.
+        """
         return self.led(lambda _: make())
 
     def led(self, make: Callable[[Any], T]) -> T:
         """As `from_root`, but `make` is given a `map` whose calls the other ranks help with."""
-        made = None
+        made: tuple[Any] | None = None
         if self.is_root:
             try:
-                made = (make(self._map),)
+                with stopping.interruptible():
+                    made = (make(self._map),)
+            except Stopped:
+                made = (None,)
             except InputError as error:
                 print(error.report(), file=sys.stderr, flush=True)
         while self._round(None):
             pass
-        shared = self.comm.bcast(made) if self.size > 1 else made
+        shared = broadcast(made, self.comm, self.node) if self.size > 1 else made
         if shared is None:
             raise SystemExit(2)
-        return (made or shared)[0]
+        self.stop_if_asked()
+        return shared[0]
+
+    def stop_if_asked(self) -> None:
+        """Raise `Stopped` on all ranks if any had a signal. They must arrive close together."""
+        if self.comm.allreduce(stopping.requested, MPI.LOR):
+            stopping.requested = True
+            raise Stopped
 
     def _map(self, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Results reach the root in order, a round at a time, so its memory stays bounded."""
         helpers = min(self.size, _MOST_HELPERS)
         for start in range(0, len(items), helpers):
-            for result in self._round((work, items[start : start + helpers])):
+            with stopping.interruptible(False):
+                results = self._round((work, items[start : start + helpers]))
+            for result in results:
                 if isinstance(result, InputError):
                     raise result
                 yield result
@@ -80,10 +106,17 @@ class Team:
         others = self.comm.gather(None if self.is_root else result) or []
         return [result, *others[1 : len(items)]]
 
-    def first(self, size: int) -> "Team | None":
-        """The team of the first `size` ranks; None on the others."""
-        comm = self.comm.Split(0 if self.rank < size else MPI.UNDEFINED, self.rank)
-        return Team(MPI.Intracomm(comm)) if self.rank < size else None
+    def by_first(self, size: int, work: Callable[["Team"], int]) -> int:
+        """The status of `work` by a team of the first `size` ranks. The others sleep."""
+        comm, status = self.comm.Split(0 if self.rank < size else MPI.UNDEFINED, self.rank), 0
+        if self.rank < size:
+            try:
+                status = work(Team(MPI.Intracomm(comm)))
+            except Stopped:
+                stopping.requested = True
+            except SystemExit as refusal:  # The team has said why.
+                status = int(refusal.code or 0)
+        return self.from_root(lambda: status)
 
     def check_launcher(self) -> None:
         """Refuse to be one of several lone ranks that would all write the same files."""
@@ -98,8 +131,12 @@ class Team:
     def fail(self, error: BaseException) -> NoReturn:
         """End every rank at once, since the others would wait for this one for ever."""
         context = "".join(f", {note}" for note in getattr(error, "__notes__", ()))
-        if isinstance(error, KeyboardInterrupt):
-            status, text = 75, "Interrupted. Run the same command to resume."
+        if is_out_of_space(error):
+            status = 1
+            text = (
+                f"Rank {self.rank} found the disk or a quota full{context}: {error}\n"
+                "Make room and run the same command. Finished work is kept."
+            )
         elif isinstance(error, InputError):
             status, text = 2, f"Rank {self.rank} stopped{context}:\n{error}"
         else:

@@ -24,7 +24,7 @@ def describe(plan: Plan) -> str:
     lines += [_suite(suite, plan) for suite in plan.suites.values()]
     blocks = Counter(label.name for label in plan.vector.labels)
     lines.append(f"vector: {', '.join(f'{count} {name}' for name, count in blocks.items())}")
-    megabytes = sum(len(suite.index) for suite in plan.suites.values()) * blocks.total() * 4e-6
+    megabytes = plan.mock_count * blocks.total() * 4e-6
     lines.append(f"store: {blocks.total()} entries a mock, {megabytes:.1f} MB")
     return "\n".join(lines + [_analysis(one) for one in plan.analyses.values()])
 

@@ -6,7 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hpcwl.arrays import Floats
+from hpcwl.errors import InputError
 from hpcwl.formats.files import read_record, reading, write_json
 from hpcwl.formats.observation import read_observation
 from hpcwl.pipeline.models import digest
@@ -28,7 +31,8 @@ class RunFolder:
         return self.path / name
 
     def read(self, name: str) -> dict[str, Any]:
-        return read_record(self / f"{name}.json", FORMAT_VERSION)
+        """Empty if there is none, or if it is damaged and a run can make it again."""
+        return read_record(self / f"{name}.json", FORMAT_VERSION, remade=name != "unblinded")
 
     def write(self, name: str, record: dict[str, Any]) -> None:
         write_json(self / f"{name}.json", {"format_version": FORMAT_VERSION} | record)
@@ -36,7 +40,9 @@ class RunFolder:
     def chain_record(self, analysis: str) -> dict[str, Any]:
         """What the sampler recorded of a finished chain; empty if there is none."""
         record = self.read(f"chains/{analysis}")
-        return record if record.get("blind") or (self / f"chains/{analysis}.txt").exists() else {}
+        path = self / f"chains/{analysis}.txt"
+        whole = path.exists() and path.stat().st_size == record.get("bytes", path.stat().st_size)
+        return record if record.get("blind") or whole else {}
 
     def deck(self) -> dict[str, Any]:
         """The filled-in deck as plain values, whose input files need not exist here."""
@@ -45,6 +51,12 @@ class RunFolder:
 
     def observed(self) -> Floats:
         return read_observation(self / "observation.csv")
+
+    def holds(self, observed: Floats) -> bool:
+        try:
+            return np.array_equal(self.observed(), observed)
+        except InputError:
+            return False
 
     def unblinding(self) -> dict[str, Any] | None:
         """When the present observation was unblinded, and how its checks stood."""

@@ -4,9 +4,11 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 
 from hpcwl import __version__
+from hpcwl.parallel.stopping import Stopped
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline.folder import RunFolder, now
 
@@ -16,6 +18,7 @@ _LIBRARIES = (
 )
 
 
+@cache
 def versions() -> dict[str, str]:
     own = {"hpcwl": __version__, "python": platform.python_version()}
     return own | {name: version(name) for name in _LIBRARIES}
@@ -33,8 +36,15 @@ class History:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         start = time.monotonic()
-        yield
-        self._seconds[name] = round(time.monotonic() - start, 2)
+        try:
+            yield
+        except Stopped:
+            self._add(name, time.monotonic() - start)
+            raise
+        self._add(name, time.monotonic() - start)
+
+    def _add(self, stage: str, seconds: float) -> None:
+        self._seconds[stage] = round(seconds, 2)
         if self._writes:
             run = self._run | {"seconds": self._seconds, "versions": versions()}
             self._folder.write("history", {"runs": [*self._earlier, run]})

@@ -1,5 +1,6 @@
 """Share out independent jobs, each of which leaves a file of arrays named by its inputs."""
 
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +14,16 @@ Jobs = dict[str, Callable[[], Weights]]
 
 
 def missing(jobs: Jobs, folder: Path) -> list[str]:
-    return [file for file in jobs if not (folder / file).exists()]
+    """The files that are not there, or are damaged."""
+    return [file for file in jobs if not _is_whole(folder / file)]
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:

@@ -53,7 +53,6 @@ def measure(
     team: Team,
 ) -> int:
     """Write the labelled values of each map. Nothing is written unless all can be measured."""
-    team.check_launcher()
     request = team.from_root(lambda: _request(maps, names, options, settings, output))
     with pool_with_progress(team, "maps", len(maps) if len(maps) > 1 else 0) as pool:
 

@@ -92,18 +92,22 @@ def by_sky(suite: SuitePlan, rows: Ints) -> list[Batch]:
     return [Batch(suite, part) for part in np.split(rows, np.flatnonzero(changes) + 1) if len(part)]
 
 
+def parts_for_memory(plan: Plan, mocks: int) -> int:
+    """How many passes over a sky its mocks need."""
+    layout = plan.survey.layout
+    return -(-mocks // max(1, _BATCH_BYTES // (4 * layout.pixel_count * (3 * layout.bins + 2))))
+
+
 def batches(plan: Plan, finished: Flags, ranks: int) -> list[Batch]:
     """Whole skies while they keep all ranks busy; the last few are shared out by placement."""
     skies = []
     for suite in plan.suites.values():
         skies += by_sky(suite, np.flatnonzero(~finished[plan.store_rows(suite)]))
-    layout = plan.survey.layout
-    most = max(1, _BATCH_BYTES // (4 * layout.pixel_count * (3 * layout.bins + 2)))
     left_over = len(skies) % ranks
     shared = []
     for number, sky in enumerate(skies):
         sharers = ranks // left_over if number >= len(skies) - left_over else 1
-        parts = min(len(sky.rows), max(sharers, -(-len(sky.rows) // most)))
+        parts = min(len(sky.rows), max(sharers, parts_for_memory(plan, len(sky.rows))))
         shared += [Batch(sky.suite, rows) for rows in np.array_split(sky.rows, parts)]
     return shared
 

@@ -40,6 +40,10 @@ class Plan:
     validation: ValidationPlan
 
     @property
+    def mock_count(self) -> int:
+        return sum(len(suite.index) for suite in self.suites.values())
+
+    @property
     def averaged(self) -> int:
         """How many surveys the observation is the mean of."""
         return len(self.observation.rows) if isinstance(self.observation, Mocks) else 1

@@ -37,7 +37,7 @@ def report(evidence: Evidence, found: Sequence[Item], team: Team) -> None:
     plan, folder = evidence.plan, evidence.folder
     lognormal = any(one.suite.options.kind == "lognormal" for one in plan.analyses.values())
     caveat = _LOGNORMAL if lognormal else ""
-    items = [*_corners(evidence), *found]
+    items = [*corners(evidence), *found]
     pictures = of_kind(Picture, items)
 
     def stale() -> list[int]:
@@ -66,7 +66,7 @@ def _truth(evidence: Evidence) -> dict[str, float]:
     )
 
 
-def _corners(evidence: Evidence) -> Iterator[Picture]:
+def corners(evidence: Evidence) -> Iterator[Picture]:
     folder, names = evidence.folder, list(evidence.plan.analyses)
     for start in range(0, len(names), _IN_ONE_CORNER):
         shown = names[start : start + _IN_ONE_CORNER]
@@ -145,7 +145,7 @@ def _provenance(evidence: Evidence, runs: list[dict[str, Any]]) -> Iterator[Row]
     for text, first in {json.dumps(run["versions"]): run for run in reversed(runs)}.items():
         listed = ", ".join(f"{name} {number}" for name, number in json.loads(text).items())
         yield Row(_VERSIONS, {"first used": first["started"], "versions": listed})
-    for key, value in store.fingerprints(evidence.folder / "mocks.h5")[""].items():
+    for key, value in store.contents(evidence.folder / "mocks.h5").fingerprints[""].items():
         if "digest" in value:
             yield Row(_INPUTS, {"key": key, "contents": value.strip('[]"')})
 

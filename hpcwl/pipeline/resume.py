@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,14 +42,13 @@ def open_store(path: Path, plan: Plan) -> Flags:
 
     Finished mocks that the deck does not ask for stay, after the others.
     """
-    index = np.concatenate([suite.index for suite in plan.suites.values()])
-    parameters = np.concatenate([suite.parameters for suite in plan.suites.values()])
-    labels = [str(label) for label in plan.vector.labels]
-    vectors = np.full((len(index), len(labels)), np.nan, np.float32)
-    fingerprints, wanted = _fingerprints(plan), len(index)
-    if path.exists() and (old := store.read(path)).finished.any():
-        done = old.finished
-        skies = np.unique(old.index[["suite", "variant", "sky"]][done]).tolist()
+    fingerprints, wanted = _fingerprints(plan), plan.mock_count
+    new, old_rows = planned_contents(plan, fingerprints), np.full(wanted, -1)
+    if path.exists():
+        store.restore_length(path)
+    if path.exists() and (done := store.finished(path)).any():
+        old = store.contents(path)
+        skies = set(old.index[["suite", "variant", "sky"]][done].tolist())
         names = [
             (full_name(suite.decode(), variant.decode()), sky) for suite, variant, sky in skies
         ]
@@ -56,24 +56,30 @@ def open_store(path: Path, plan: Plan) -> Flags:
         kept = {scope: keys for scope, keys in old.fingerprints.items() if scope in started}
         _refuse_changes(path, kept, fingerprints)
         fingerprints = kept | fingerprints
-        if fingerprints == old.fingerprints and np.array_equal(old.index[:wanted], index):
+        if fingerprints == old.fingerprints and np.array_equal(old.index[:wanted], new.index):
             return done[:wanted]
-        row_of = {mock: row for row, mock in enumerate(index.tolist())}
+        row_of = {mock: row for row, mock in enumerate(new.index.tolist())}
         rows = np.array([row_of.get(mock, -1) for mock in old.index.tolist()])
-        vectors[rows[done & (rows >= 0)]] = old.vectors[done & (rows >= 0)]
-        extra = done & (rows < 0)
-        index = np.concatenate([index, old.index[extra]])
-        parameters = np.concatenate([parameters, old.parameters[extra]])
-        vectors = np.concatenate([vectors, old.vectors[extra]])
-    new = store.Rows(
-        index=index,
-        parameters=parameters,
-        labels=labels,
-        vectors=vectors,
+        old_rows[rows[done & (rows >= 0)]] = np.flatnonzero(done & (rows >= 0))
+        extra = np.flatnonzero(done & (rows < 0))
+        old_rows = np.append(old_rows, extra)
+        new = replace(
+            new,
+            index=np.concatenate([new.index, old.index[extra]]),
+            parameters=np.concatenate([new.parameters, old.parameters[extra]]),
+            fingerprints=fingerprints,
+        )
+    store.create(path, new, versions(), old_rows)
+    return old_rows[:wanted] >= 0
+
+
+def planned_contents(plan: Plan, fingerprints: dict[str, dict[str, str]]) -> store.Contents:
+    return store.Contents(
+        index=np.concatenate([suite.index for suite in plan.suites.values()]),
+        parameters=np.concatenate([suite.parameters for suite in plan.suites.values()]),
+        labels=[str(label) for label in plan.vector.labels],
         fingerprints=fingerprints,
     )
-    store.create(path, new, versions())
-    return new.finished[:wanted]
 
 
 def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:

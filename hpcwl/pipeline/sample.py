@@ -18,6 +18,9 @@ from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.progress import pool_with_progress
 from hpcwl.streams import stream
 
+# Raise this with any change to the code that gives other chains for the same likelihood.
+SAMPLING_NUMERICS = 1
+
 
 def sample(plan: Plan, observed: Floats, blind: bool, folder: RunFolder, team: Team) -> None:
     """Run the chains whose model, observation, priors, settings or blinding have changed."""
@@ -25,7 +28,7 @@ def sample(plan: Plan, observed: Floats, blind: bool, folder: RunFolder, team: T
     def identity(analysis: AnalysisPlan) -> dict[str, Any]:
         members = Model.load(folder / "models", analysis.name).members
         options = analysis.options.model_dump_json(exclude={"test_suite"})
-        return {"posterior": digest(members, observed, options), "blind": blind}
+        return {"posterior": digest(SAMPLING_NUMERICS, members, observed, options), "blind": blind}
 
     def stale() -> list[str]:
         names = [
@@ -43,14 +46,14 @@ def sample(plan: Plan, observed: Floats, blind: bool, folder: RunFolder, team: T
         def work(name: str) -> None:
             # The record goes first and returns last, so that it never vouches for another chain.
             (folder / f"chains/{name}.json").unlink(missing_ok=True)
-            record = _run_chain(plan, plan.analyses[name], observed, blind, folder)
+            record = run_chain(plan, plan.analyses[name], observed, blind, folder)
             folder.write(f"chains/{name}", identity(plan.analyses[name]) | record)
             pool.advance(1)
 
         pool.map(work, names)
 
 
-def _run_chain(
+def run_chain(
     plan: Plan, analysis: AnalysisPlan, observed: Floats, blind: bool, folder: RunFolder
 ) -> dict[str, Any]:
     options, prior, model = (
@@ -76,7 +79,12 @@ def _run_chain(
     else:
         ranges = {name: (one.low, one.high) for name, one in prior.free.items()}
         write_chain(root, with_derived(prior, chain.samples), chain.log_posterior, ranges)
-    record = _diagnostics(chain) | {"parameters": list(prior.free), "averaged": plan.averaged}
+    size = 0 if blind else root.with_suffix(".txt").stat().st_size
+    record = _diagnostics(chain) | {
+        "bytes": size,
+        "parameters": list(prior.free),
+        "averaged": plan.averaged,
+    }
     if not isinstance(likelihood, GaussianLikelihood):
         return record | {"stacking_weights": likelihood.stacking_weights.tolist()}
     start = chain.samples[chain.log_posterior.argmax()]

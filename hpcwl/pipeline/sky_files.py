@@ -135,6 +135,11 @@ def _visit_shells(
     return z_edges, results
 
 
+def shell_count(suite: SuitePlan, nside: int) -> int:
+    """Of the first sky."""
+    return len(_visit_shells(suite, 0, nside, lambda _: None)[1])
+
+
 def check_shells(suite: SuitePlan, row: int, nside: int) -> None:
     """Visit a sky's shells, reading the values of just one shell of the first sky."""
     unread = row == 0

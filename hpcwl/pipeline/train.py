@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,20 +32,30 @@ from hpcwl.streams import stream
 TRAINING_NUMERICS = 1
 
 
-def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
-    """Train what is missing from `folder`, and write each analysis's index."""
-    device = partial(_device, plan.deck.inference.device, team.rank)
-    compressor_jobs: Jobs = {}
-    likelihood_jobs: Jobs = {}
-    models = {}
+class Training(NamedTuple):
+    """The jobs of both steps, and the models that their files make up."""
+
+    compressors: Jobs
+    likelihoods: Jobs
+    models: dict[str, Model]
+
+
+def training_jobs(plan: Plan, vectors: Singles, folder: Path, rank: int) -> Training:
+    jobs, device = Training({}, {}, {}), partial(_device, plan.deck.inference.device, rank)
     for name, analysis in plan.analyses.items():
         trainer = _Trainer(plan, analysis, vectors, folder, device)
         if isinstance(analysis.mocks, GaussianMocks):
-            models[name] = trainer.gaussian(analysis.mocks, likelihood_jobs)
+            jobs.models[name] = trainer.gaussian(analysis.mocks, jobs.likelihoods)
         else:
-            models[name] = trainer.neural(analysis.mocks, compressor_jobs, likelihood_jobs)
-    share_out("compressors", compressor_jobs, folder, team)
-    share_out("likelihoods", likelihood_jobs, folder, team)
+            jobs.models[name] = trainer.neural(analysis.mocks, jobs.compressors, jobs.likelihoods)
+    return jobs
+
+
+def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
+    """Train what is missing from `folder`, and write each analysis's index."""
+    compressors, likelihoods, models = training_jobs(plan, vectors, folder, team.node.rank)
+    share_out("compressors", compressors, folder, team)
+    share_out("likelihoods", likelihoods, folder, team)
     if team.is_root:
         for name, model in models.items():
             model.save(name)
@@ -100,7 +111,9 @@ class _Trainer:
         else:
             for entries, name in product(analysis.groups, analysis.parameters):
                 file = f"network-{name}-{digest(source, entries, epochs)}.npz"
-                compressor_jobs[file] = partial(self._network, mocks.compressor, entries, name)
+                compressor_jobs[file] = partial(
+                    self._network, mocks.compressor, entries, name, epochs=epochs
+                )
                 compressors.append(Compressor(file, entries.tolist()))
         source = digest(self._digest(mocks.likelihood), compressors, epochs)
         files = {f"{name}-{source}.npz": name for name in MEMBERS}
@@ -130,14 +143,14 @@ class _Trainer:
             return train_moped(*data, rng)
         return train_linear(*data, analysis.group_numbers, rng)
 
-    def _network(self, mocks: Mocks, entries: Ints, parameter: str) -> Weights:
+    def _network(self, mocks: Mocks, entries: Ints, parameter: str, epochs: int) -> Weights:
         return train_neural(
             self._vectors(mocks, entries),
             mocks.values([parameter])[:, 0],
             mocks.skies,
             stream(mocks.suite.seed, digest(entries), parameter, "network"),
             device=self.device(),
-            max_epochs=self.analysis.options.max_epochs,
+            max_epochs=epochs,
         )
 
     def _member(self, mocks: Mocks, name: str, compressors: list[Compressor]) -> Weights:

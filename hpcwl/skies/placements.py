@@ -10,6 +10,7 @@ import healpy as hp
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from hpcwl import threads
 from hpcwl.arrays import Alm, Flags, Floats, Ints, Singles
 from hpcwl.maps.harmonics import Band, filtered, shear_per_convergence
 from hpcwl.maps.healpix import regrade
@@ -127,18 +128,26 @@ class SkyViewer:
             return self.placements[number].turn, self.placements[number].shift_deg % 90
 
         for turn, same_turn in groupby(sorted(wanted, key=frame), lambda n: frame(n)[0]):
-            turned = alm if turn == _NO_TURN else ducc0.sht.rotate_alm(alm, self.lmax, *turn, 1)
+            turned = (
+                alm
+                if turn == _NO_TURN
+                else ducc0.sht.rotate_alm(alm, self.lmax, *turn, threads.count)
+            )
             legendre = self._legendre(turned, scalar)
             for offset_deg, numbers in groupby(same_turn, lambda n: frame(n)[1]):
                 layout = self._band.layout | {
                     "phi0": self._band.layout["phi0"] + np.radians(offset_deg)
                 }
-                maps = [row for leg in legendre for row in ducc0.sht.leg2map(leg=leg, **layout)]
+                maps = [
+                    row
+                    for leg in legendre
+                    for row in ducc0.sht.leg2map(leg=leg, nthreads=threads.count, **layout)
+                ]
                 for number in numbers:
                     yield number, self._gather(maps, self.placements[number])
 
     def _legendre(self, alm: Alm, scalar: bool) -> list[Alm]:
-        common = {"lmax": self.lmax, "theta": self._band.theta, "nthreads": 1}
+        common = {"lmax": self.lmax, "theta": self._band.theta, "nthreads": threads.count}
         e_mode = filtered(alm, shear_per_convergence(self.lmax))
         parts = [ducc0.sht.alm2leg(alm=e_mode[None], spin=2, mode="GRAD_ONLY", **common)]
         return [*parts, ducc0.sht.alm2leg(alm=alm[None], spin=0, **common)] if scalar else parts

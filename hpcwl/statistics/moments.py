@@ -7,12 +7,12 @@ from itertools import combinations_with_replacement
 from typing import Annotated, Self
 
 import ducc0
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy.special import j1, legendre_p_all
 
+from hpcwl import compiled, threads
 from hpcwl.arrays import Alm, Floats, Ints, Singles
 from hpcwl.maps import harmonics
 from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
@@ -152,7 +152,7 @@ def _on_small_grid(fields: Alm, window: Floats, radius: float) -> tuple[Singles,
         low = alm if kept == lmax else alm.take(_up_to(kept, lmax))
         smoothed = harmonics.filtered(low, window[: kept + 1])[None]
         ducc0.sht.synthesis_2d(
-            alm=smoothed, spin=0, lmax=kept, geometry="GL", map=target[None], nthreads=1
+            alm=smoothed, spin=0, lmax=kept, geometry="GL", map=target[None], nthreads=threads.count
         )
     return maps, ducc0.sht.get_gridweights("GL", rings) / (4 * np.pi * points)
 
@@ -162,7 +162,7 @@ def _up_to(kept: int, lmax: int) -> Ints:
     return np.flatnonzero(harmonics.degrees(lmax) <= kept)
 
 
-@numba.njit(cache=True, fastmath=True)
+@compiled.kernel(fastmath=True)
 def _pair_times_field(maps: Singles, weights: Floats, bins: int) -> Floats:
     """The mean of (K_a K_b / 3 - N_a N_b) K_c, for maps K followed by any noise maps N."""
     means = np.zeros((bins, bins, bins))

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwl import compiled
 from hpcwl.arrays import Floats, Singles
 from hpcwl.maps.flat import Shear, convolved, shear_per_convergence
 from hpcwl.skies.lensing import alignment_factor, between_planes
@@ -76,7 +76,7 @@ def _redshift_draws(
     return cells, planes.shells, np.array([factor, share], np.float32)
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+@compiled.kernel(fastmath=True, error_model="numpy", inline="always")
 def distorted(e1: Real, e2: Real, kappa: Real, g1: Real, g2: Real) -> tuple[Real, Real]:
     """The distortion (e1, e2) of a galaxy after lensing: eqs. 17 to 20."""
     one = np.float32(1)
@@ -90,7 +90,7 @@ def distorted(e1: Real, e2: Real, kappa: Real, g1: Real, g2: Real) -> tuple[Real
     return (e1 + d1 + d2 * twist) * inverse, (e2 + d2 - d1 * twist) * inverse
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@compiled.kernel(fastmath=True, error_model="numpy")
 def _add_galaxies(
     galaxies: tuple, sky: tuple, bias: np.float32, gain: np.float32, distortion: bool, sums: Shear
 ) -> None:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwl import compiled
 from hpcwl.arrays import Flags, Floats, Ints, Singles
 
 _CHUNK = 1 << 14  # Galaxies rotated at a time; their buffers stay in the cache.
@@ -94,7 +94,7 @@ class RotatedGalaxies:
         return noise
 
 
-@numba.njit(cache=True, fastmath=True)
+@compiled.kernel(fastmath=True)
 def _add_rotated(
     amplitude: Singles, angles: NDArray[np.int16], ends: Ints, offset: int, noise: Singles
 ) -> None:

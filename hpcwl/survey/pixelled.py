@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 import ducc0
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwl import compiled
 from hpcwl.arrays import Flags, Floats, Ints, Singles
 from hpcwl.survey.noise import RotatedGalaxies
 from hpcwl.survey.shapes import Galaxies
@@ -85,7 +85,7 @@ class PixelledBin:
         return response * (1 + m + extra_m)
 
 
-@numba.njit(cache=True)
+@compiled.kernel()
 def _add(
     pixel: NDArray[np.int32], weight: Singles, e: NDArray[np.complex64], sums: np.ndarray
 ) -> None:

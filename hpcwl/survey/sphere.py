@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 
+from hpcwl import compiled
 from hpcwl.arrays import Floats, Singles
 from hpcwl.skies.lensing import BornLens, between_planes
 from hpcwl.skies.placements import SkyViewer
@@ -94,7 +94,7 @@ def noise_map(
     return maps
 
 
-@numba.njit(cache=True)
+@compiled.kernel()
 def _add_shell(
     view: Singles,
     nearer: Singles,

@@ -8,6 +8,7 @@ import camb
 import numpy as np
 from scipy.integrate import odeint
 
+from hpcwl import threads
 from hpcwl.arrays import Floats
 
 HUBBLE_DISTANCE_MPC_H = 2997.92458
@@ -76,6 +77,7 @@ def matter_power(
     parameters.Transfer.high_precision = False
     parameters.NonLinearModel.set_params(halofit_version=nonlinear)
     camb.config.print_fortran_warnings = False  # It would remark on every small kmax.
+    camb.config.ThreadNum = threads.count
     results = camb.get_transfer_functions(parameters)
     # The transfer functions do not depend on the amplitude, so rescaling needs no second run.
     results.calc_power_spectra()

@@ -1,4 +1,4 @@
-"""Numba kernels. They stay in one file, because a cache misses edits to callees elsewhere.
+"""The Numba kernels of the wavelet transform.
 
 Complex arrays arrive as float32 pairs along the last axis. Sums run in float32 over short
 stretches, which vectorises, and in float64 across them.
@@ -6,9 +6,10 @@ stretches, which vectorises, and in float64 across them.
 
 import math
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from hpcwl import compiled
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -17,10 +18,10 @@ Indices = NDArray[np.int64]
 STRETCH = 1024
 
 # Sums may be reordered, but NaN and infinity must survive to be reported.
-kernel = numba.njit(cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+kernel = compiled.kernel(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled.kernel(error_model="numpy")
 def standardise(maps: NDArray, out: Floats, units: Doubles) -> None:
     """Write maps (n, pixels) less their means, in `units` that put them well inside float32.
 
@@ -37,7 +38,7 @@ def standardise(maps: NDArray, out: Floats, units: Doubles) -> None:
             scaled[i] = (pixels[i] - mean) * gain
 
 
-@numba.njit(cache=True)
+@compiled.kernel()
 def _deviations(pixels: NDArray, centre: float) -> tuple[float, float]:
     signed = absolute = 0.0
     for i in range(len(pixels)):

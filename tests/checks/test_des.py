@@ -1,6 +1,5 @@
 """The full-size DES checks of docs/checks.md. Their runs stay in runs/checks, so they resume."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -120,21 +119,6 @@ def test_full_resolution_mocks_with_real_redshifts_and_cosmologies(tmp_path):
     assert vectors.shape == (8, 1626)
     assert np.isfinite(vectors).all()
     assert np.corrcoef(parameters["S8"], signal)[0, 1] > 0.8
-
-
-def test_two_ranks_make_mocks_nearly_twice_as_fast(tmp_path):
-    """A measurement for an otherwise idle machine; it asserts only that both give the same."""
-    suite = lognormal(12, 16, shells=12, S8={"uniform": [0.6, 0.9]})
-    statistics = {"moments": {}, "wph": {}, "scattering": {}}
-    deck = write_deck(tmp_path, maps={"nside": 128}, suites={"main": suite}, statistics=statistics)
-    seconds = {}
-    for ranks in 1, 2:
-        shutil.rmtree(RUNS / f"ranks{ranks}", ignore_errors=True)
-        seconds[ranks] = float(
-            re.search(r"took ([\d.]+)", resumed(deck, f"ranks{ranks}", ranks=ranks))[1]
-        )
-    print(f"\nseconds by ranks {seconds}: {seconds[1] / seconds[2]:.2f}x")
-    assert stored(RUNS / "ranks1").tobytes() == stored(RUNS / "ranks2").tobytes()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -1,13 +1,10 @@
 import os
-import signal
-import subprocess
-import time
 
 import h5py
 import numpy as np
 import pytest
 from sample_files import save_map, write_gower_street
-from support import command, hpcwl, lognormal, plan_of, stored, write_deck
+from support import hpcwl, lognormal, plan_of, started, stored, wait_for, write_deck
 
 from hpcwl.formats import store
 from hpcwl.pipeline.mocks import batches
@@ -52,13 +49,12 @@ def test_few_skies_are_shared_out_by_placement(tmp_path):
 
 
 def test_a_killed_run_resumes_on_other_ranks(lone, tmp_path):
-    running = subprocess.Popen(command("run", lone[0], "-o", tmp_path), stdout=subprocess.DEVNULL)
-    while not ((tmp_path / "mocks.h5").exists() and stored(tmp_path, "checksums").any()):
-        assert running.poll() is None
-        time.sleep(0.05)
-    running.send_signal(signal.SIGKILL)
-    running.wait()
-    left = (~store.read(tmp_path / "mocks.h5").finished).sum()
+    with started("run", lone[0], "-o", tmp_path) as running:
+        wait_for(
+            lambda: (tmp_path / "mocks.h5").exists() and stored(tmp_path, "checksums").any(),
+            running,
+        )
+    left = (~store.finished(tmp_path / "mocks.h5")).sum()
     assert 0 < left < 36
     assert f"mocks: {left} to do" in hpcwl("run", lone[0], "-o", tmp_path, ranks=2)
     assert stored(tmp_path).tobytes() == stored(lone[1]).tobytes()

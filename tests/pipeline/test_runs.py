@@ -107,7 +107,7 @@ def test_a_terminal_gets_a_progress_bar_and_until_stops_early(tmp_path):
     assert "100%" in shown
     assert "9/9" in shown
     written = {path.name for path in (tmp_path / "runs/smoke").iterdir()}
-    assert written == {"deck.toml", "history.json", "mocks.h5", "observation.csv"}
+    assert written == {".running", "deck.toml", "history.json", "mocks.h5", "observation.csv"}
 
 
 def test_the_papers_deck_runs_on_files_in_the_public_layouts(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcwl.arrays import Floats
 from hpcwl.inference.preparation import Weights
-from hpcwl.inference.sampling import LogLikelihood
+from hpcwl.inference.priors import LogLikelihood
 from hpcwl.inference.surrogate import Surrogate
 from hpcwl.pipeline.studies.base import Part
 from hpcwl.pipeline.studies.subjects import AnalysisStudy

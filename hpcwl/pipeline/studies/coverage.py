@@ -7,8 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hpcwl.inference.preparation import Weights
-from hpcwl.inference.priors import Prior
-from hpcwl.inference.sampling import LogLikelihood
+from hpcwl.inference.priors import LogLikelihood, Prior
 from hpcwl.pipeline.models import Likelihood
 from hpcwl.pipeline.studies.base import Part
 from hpcwl.pipeline.studies.subjects import MORE_TESTS, AnalysisStudy, Cases, too_few

@@ -8,7 +8,7 @@ import numpy as np
 from hpcwl.inference.compression import train_moped
 from hpcwl.inference.likelihood import MEMBERS, StackedLikelihood
 from hpcwl.inference.preparation import Weights
-from hpcwl.inference.sampling import LogLikelihood
+from hpcwl.inference.priors import LogLikelihood
 from hpcwl.pipeline.studies.base import Part
 from hpcwl.pipeline.studies.subjects import MORE_TESTS, AnalysisStudy, NeuralSubject, too_few
 from hpcwl.report import calibration_figures, posterior_figures, vector_figures

@@ -12,7 +12,7 @@ from hpcwl.inference.compression import compress, train_linear
 from hpcwl.inference.gaussian import SPARE_MOCKS, GaussianLikelihood, whitening_of
 from hpcwl.inference.importance import Posterior, weighted_posterior
 from hpcwl.inference.preparation import Weights, sky_folds
-from hpcwl.inference.sampling import LogLikelihood
+from hpcwl.inference.priors import LogLikelihood
 from hpcwl.inference.surrogate import Surrogate
 from hpcwl.pipeline.analyses import AnalysisPlan, NeuralMocks
 from hpcwl.pipeline.models import Likelihood, Model, digest
