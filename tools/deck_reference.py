@@ -44,7 +44,9 @@ def row(name: str, field: FieldInfo) -> str:
 
 
 def section(title: str, model: type[Options], written: dict[type, str]) -> Iterator[str]:
-    """A table of the model's own options, then those of the tables inside it."""
+    """A table of the model's own options, then those of the tables inside it, each once."""
+    if model in written:
+        return
     yield f"\n## {title}\n\n{' '.join((model.__doc__ or '').split())}\n"
     fields = dict(model.model_fields)
     if parent := next((base for base in model.__mro__[1:] if base in written), None):

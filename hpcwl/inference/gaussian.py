@@ -98,8 +98,14 @@ class GaussianLikelihood:
         return mean
 
     def residuals(self, vectors: Floats, parameters: Floats) -> Floats:
-        """Of one vector, or of each row's, from the mean at the parameters, whitened."""
-        return (finite("vector", vectors) - self.mean(parameters)) @ self.whitening
+        """Of each row's vector from the mean at its parameters, whitened and nearest its entries.
+
+        Along the covariance's own axes, further mocks would scatter unevenly: its smallest
+        variances are too small.
+        """
+        scatter = np.linalg.norm(np.linalg.inv(self.whitening), axis=0)
+        left, _, right = np.linalg.svd(scatter[:, None] * self.whitening)
+        return (vectors - self.mean(parameters)) @ self.whitening @ (left @ right).T
 
     def draw_residuals(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         """Those of further Gaussian mocks, which the noise in the covariance makes larger."""
@@ -108,7 +114,7 @@ class GaussianLikelihood:
         return rng.standard_normal((count, d)) * np.sqrt(spread)
 
     def chi_squared(self, vector: Floats, parameters: Floats) -> Floats:
-        residuals = self.residuals(vector, parameters)
+        residuals = (finite("vector", vector) - self.mean(parameters)) @ self.whitening
         return np.einsum("ni,ni->n", residuals, residuals)
 
     def log_likelihood(self, vector: Floats, parameters: Floats, averaged: int = 1) -> Floats:

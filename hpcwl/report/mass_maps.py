@@ -29,7 +29,7 @@ def flat_maps(fields: list[np.ndarray], masks: list[Flags], coordinates: list[WC
     """E beside B for each of the first fields of E + iB, with east to the left."""
     joint = fields[:_MOST_FIELDS]
     limit = 4 * np.sqrt(np.mean([np.var(f.real[m]) for f, m in zip(joint, masks, strict=False)]))
-    heights = [min(0.4 * _WIDTH_INCH * ny / nx, 6) + 1 for ny, nx in map(np.shape, joint)]
+    heights = [min(0.4 * _WIDTH_INCH * ny / nx, 6) + 0.65 for ny, nx in map(np.shape, joint)]
     figure = Figure(figsize=(_WIDTH_INCH, sum(heights) + 0.3), layout="constrained")
     cells = figure.add_gridspec(len(joint), 2, height_ratios=heights)
     colours = colormaps["RdBu_r"].with_extremes(bad="0.8")

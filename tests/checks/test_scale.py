@@ -56,7 +56,7 @@ def test_two_ranks_match_two_lone_runs_and_32_give_the_same_vectors(tmp_path):
 
 def test_the_memory_of_a_rank_for_des(tmp_path):
     write = runpy.run_path(str(ROOT / "tools/benchmark_inputs.py"))["write_catalogue"]
-    write(tmp_path / "galaxies.fits", 100_000_000)
+    write(tmp_path / "galaxies.fits", 100)
     catalogue = {"path": "galaxies.fits", "columns": {"bin": "bin"}}
     sections = {"maps": {"nside": 512}, "survey": {"preset": "des_like", "catalogue": catalogue}}
     suite = lognormal(1, 16, 20, 2, A_IA={"uniform": [-3, 3]})

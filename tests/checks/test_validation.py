@@ -1,12 +1,13 @@
 """The full-size checks of docs/validation.md. Their run stays in runs/checks, so it resumes."""
 
 import re
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 from long_runs import RUNS, resumed
-from support import DECKS, evidence_of
+from support import DECKS, evidence_of, hpcwl
 
 from hpcwl import load
 from hpcwl.pipeline.mocks import by_sky, mass_maps
@@ -35,6 +36,17 @@ def test_table_5_is_calibrated_and_theory_agrees(summary):
     assert all(check["detail"].startswith("500 mocks from 64 skies") for check in coverage[:6])
     assert {"theory", "suite_spectra"} <= {check["name"] for check in summary["checks"]}
     assert all(check["passed"] for check in summary["checks"])
+
+
+@pytest.mark.usefixtures("summary")
+def test_the_papers_compressor_beside_moped(tmp_path):
+    """With so few skies its posteriors are too narrow, which the coverage check must notice."""
+    folder = shutil.copytree(FOLDER, tmp_path / "run")
+    only = 'analyses={neural = {statistics = ["moments.second"], compressor = "neural"}}'
+    hpcwl("run", DECK, "-o", folder, "--set", only, "--set", "validation={}", ranks=2, status=3)
+    summary = load(folder).summary
+    print(*summary["tables"]["compressors"], *summary["tables"]["coverage"], sep="\n")
+    assert [check["name"] for check in summary["checks"] if not check["passed"]] == ["coverage"]
 
 
 @pytest.mark.usefixtures("summary")

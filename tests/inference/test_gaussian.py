@@ -145,3 +145,26 @@ def test_a_singular_covariance_is_refused():
         whitening_of(np.column_stack([vectors, 1e-20 * vectors.sum(1)]))
     with pytest.raises(ValueError, match="never vary"):
         whitening_of(np.column_stack([vectors, np.ones(50)]))
+
+
+def test_residuals_of_further_mocks_scatter_as_the_draws_in_every_entry():
+    rng, covariance = np.random.default_rng(9), 0.6 ** abs(np.subtract.outer(range(60), range(60)))
+    fiducial, further = (rng.multivariate_normal(np.zeros(60), covariance, n) for n in (150, 4000))
+    flat = Emulator.fit(rng.random((9, 1)), np.zeros((9, 60)), 1, np.array([False]))
+    likelihood = GaussianLikelihood(
+        emulator=flat,
+        emulated=np.array([0]),
+        responding=np.array([], int),
+        responses=np.empty((0, 2, 60)),
+        exponential=np.array([], bool),
+        fiducial=np.array([0.5]),
+        anchor=fiducial.mean(0),
+        positive=np.zeros(60, bool),
+        whitening=whitening_of(fiducial),
+        mocks=150,
+    )
+    at = np.full((4000, 1), 0.5)
+    own, drawn = likelihood.residuals(further, at), likelihood.draw_residuals(at, rng)
+    np.testing.assert_allclose(np.sum(own**2, axis=1), likelihood.chi_squared(further, at))
+    assert own.std() == pytest.approx(drawn.std(), rel=0.05)
+    np.testing.assert_allclose(own.std(0), drawn.std(), rtol=0.25)

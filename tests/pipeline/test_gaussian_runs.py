@@ -54,9 +54,25 @@ SPHERE = {
 @pytest.mark.parametrize("geometry", [FLAT, SPHERE], ids=["flat", "sphere"])
 def test_both_likelihoods_find_the_truth(tmp_path, geometry):
     analyses = {"emulator": GAUSSIAN, "neural": {"walkers": 32}, "aligned": GAUSSIAN | ALIGNMENT}
-    deck = write_deck(tmp_path, **SECTIONS, **geometry, analyses=analyses)
+    # All checks on flat fields. tests/pipeline/test_validation.py has those on the sphere.
+    skip = (
+        [] if geometry is FLAT else ["coverage", "fit", "bins", "nulls", "estimators", "contents"]
+    )
+    sections = (
+        SECTIONS
+        | geometry
+        | {"validation": {"skip": skip, "contaminations": [], "test_mocks": 32, "null_mocks": 40}}
+    )
+    if geometry is FLAT:
+        sections["suites"] = sections["suites"] | {
+            "tests": lognormal(8, 4, S8={"uniform": [0.6, 1.0]})
+        }
+        sections["inference"] = {"test_suite": "tests"}
+    deck = write_deck(tmp_path, **sections, analyses=analyses)
     hpcwl("run", deck, "-o", tmp_path / "run", ranks=2)
-    results = json.loads((tmp_path / "run/summary.json").read_text())["analyses"]
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    results, skipped = summary["analyses"], {one["reason"] for one in summary["skipped"]}
+    assert skipped == (set() if geometry is FLAT else {"The deck skips it."})
     emulator, neural, aligned = (results[name]["parameters"] for name in analyses)
     for found in emulator["S8"], neural["S8"], aligned["S8"], aligned["A_IA"]:
         assert abs(found["mean"] - found["truth"]) < 1.2 * found["std"]
