@@ -65,8 +65,10 @@ class Run:
     def chain(self, analysis: str) -> dict[str, Floats]:
         """Equally weighted samples of each parameter."""
         self._require_open("chains")
-        if not self._folder.chain_record(self._known(analysis)):
-            raise refuse(self._folder.path, f'has no chain of "{analysis}".', "Finish the run.")
+        record = self._folder.chain_record(self._known(analysis))
+        if not record or record.get("inputs") not in (None, self._folder.chain_inputs(analysis)):
+            cause = f'has no chain of "{analysis}" for its present deck and observation.'
+            raise refuse(self._folder.path, cause, "Finish the run.")
         return read_samples(self._folder / f"chains/{analysis}")
 
     def likelihood(self, analysis: str, vector: ArrayLike | None = None) -> Callable[..., Any]:
@@ -76,7 +78,8 @@ class Run:
         the range of the training mocks it is an extrapolation.
         """
         model, averaged = Model.load(self._folder / "models", self._known(analysis)), 1
-        if vector is None:
+        observed = (self._folder / "observation.csv").exists()
+        if vector is None or (observed and np.array_equal(vector, self.observation)):
             self._require_open("likelihood of the observation")
             vector, averaged = (
                 self.observation,

@@ -12,10 +12,10 @@ from hpcwl.validation.coverage import truth_quantiles
 RUNS = ROOT / "runs/checks"
 
 
-def resumed(deck, name, *settings, ranks=2):
+def resumed(deck, name, *settings, ranks=2, status=0):
     """Run a full-size check in a folder that outlives it."""
     options = [part for setting in settings for part in ("--set", setting)]
-    return hpcwl("run", deck, "-o", RUNS / name, *options, ranks=ranks, timeout=7200)
+    return hpcwl("run", deck, "-o", RUNS / name, *options, ranks=ranks, status=status, timeout=7200)
 
 
 def results(name):

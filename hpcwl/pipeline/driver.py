@@ -13,7 +13,6 @@ from hpcwl.deck.load import dump_deck
 from hpcwl.errors import is_out_of_space, refuse
 from hpcwl.formats import store
 from hpcwl.formats.files import remove_scratch, write_text
-from hpcwl.formats.observation import write_observation
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline import STAGES
 from hpcwl.pipeline.describe import describe
@@ -40,7 +39,7 @@ def check(deck: Path, settings: Sequence[str], ranks: int | None, world: Team) -
 
 def run(deck: Path, settings: Sequence[str], path: Path, until: str, world: Team) -> int:
     """Run up to and including the stage `until`. Returns the exit status."""
-    return _run(deck, settings, RunFolder(path), until, world, lambda: deck.stem)
+    return _run(deck, settings, RunFolder(path), until, world, lambda: deck.stem, trains=True)
 
 
 def unblind(path: Path, world: Team) -> int:
@@ -55,7 +54,7 @@ def unblind(path: Path, world: Team) -> int:
         if not folder.is_blind():
             print(f"{path} is not blind.", flush=True)
         elif folder.read("summary").get("blind"):
-            checks = folder.unblind()["checks"]
+            checks = folder.unblind("hpcwl unblind")["checks"]
             passed = sum(one["passed"] for one in checks)
             print(f"Unblinded, with {passed} of {len(checks)} checks passed.", flush=True)
         else:
@@ -65,7 +64,7 @@ def unblind(path: Path, world: Team) -> int:
         )
 
     world.from_root(require_run)
-    return _run(folder / "deck.toml", (), folder, STAGES[-1], world, record)
+    return _run(folder / "deck.toml", (), folder, STAGES[-1], world, record, trains=False)
 
 
 def _run(
@@ -75,10 +74,13 @@ def _run(
     until: str,
     world: Team,
     begin: Callable[[], str],
+    *,
+    trains: bool,
 ) -> int:
     """`begin` is called once the folder is held, and gives the deck's name."""
     stages = STAGES[: STAGES.index(until) + 1]
-    plan = world.led(lambda mapper: _described(make_plan(deck, settings, mapper)))
+    trains &= "train" in stages
+    plan = world.led(lambda mapper: _described(make_plan(deck, settings, mapper, trains=trains)))
     with ExitStack() as held:
 
         def start() -> tuple[str, Flags]:
@@ -128,6 +130,7 @@ def _refuse_foreign_deck(folder: RunFolder) -> None:
 def _prepare(plan: Plan, folder: RunFolder) -> Flags:
     for place in ".", "models", "chains", "validation", "figures":
         remove_scratch(folder / place)
+    folder.note_open_data()
     finished = open_store(folder / "mocks.h5", plan)
     copy, text = folder / "deck.toml", dump_deck(plan.deck)
     if not copy.exists() or copy.read_bytes() != text.encode():
@@ -143,9 +146,8 @@ def _observe(plan: Plan, folder: RunFolder) -> Floats:
     else:
         assert mocks
         observed = plan.vector.measure(mocks).astype(np.float64)
-    if not folder.holds(observed):
-        folder.withdraw_report()
-        write_observation(folder / "observation.csv", plan.vector.labels, observed)
+    observed = folder.keep_observed(plan.vector.labels, observed, exact=isinstance(mocks, Mocks))
+    folder.note_open_data()
     return observed
 
 

@@ -1,6 +1,8 @@
 """The small records of a run folder: chains' diagnostics, the summary, history and unblinding."""
 
 import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,7 +13,7 @@ import numpy as np
 from hpcwl.arrays import Floats
 from hpcwl.errors import InputError
 from hpcwl.formats.files import read_record, reading, write_json
-from hpcwl.formats.observation import read_observation
+from hpcwl.formats.observation import read_observation, write_observation
 from hpcwl.pipeline.models import digest
 
 FORMAT_VERSION = 1
@@ -52,11 +54,24 @@ class RunFolder:
     def observed(self) -> Floats:
         return read_observation(self / "observation.csv")
 
-    def holds(self, observed: Floats) -> bool:
-        try:
-            return np.array_equal(self.observed(), observed)
-        except InputError:
-            return False
+    def keep_observed(self, labels: Sequence[object], observed: Floats, *, exact: bool) -> Floats:
+        """Store the observed vector. Unless `exact`, one that differs by rounding alone stands.
+
+        Another kind of processor must not turn the data into a new, blind observation.
+        """
+        with suppress(InputError):
+            if (old := self.observed()).shape == observed.shape:
+                change = abs(old - observed) / np.maximum(abs(old), 1e-300)
+                rounded = np.median(change) < 1e-5 and np.quantile(change, 0.98) < 1e-3
+                if not change.any() or (rounded and not exact):
+                    return old
+        self.withdraw_report()
+        write_observation(self / "observation.csv", labels, observed)
+        return observed
+
+    def chain_inputs(self, analysis: str) -> str:
+        """A digest of the observation and the analysis as the folder now has them."""
+        return digest(self.observed(), self.deck()["analyses"][analysis])
 
     def unblinding(self) -> dict[str, Any] | None:
         """When the present observation was unblinded, and how its checks stood."""
@@ -72,19 +87,24 @@ class RunFolder:
             bool("suite" not in observation if asked == "auto" else asked) and not self.unblinding()
         )
 
-    def unblind(self) -> dict[str, Any]:
+    def unblind(self, by: str) -> dict[str, Any]:
         """Record the step. The next run of the `sample` stage then writes the chains."""
         summary = self.read("summary")
-        record = {
-            "time": now(),
-            "observation": digest(self.observed()),
-            "chains": {name: self.chain_record(name)["posterior"] for name in summary["analyses"]},
-            "checks": summary["checks"],
-            "skipped": summary["skipped"],
+        chains = {
+            name: self.chain_record(name).get("posterior") for name in summary.get("analyses", {})
         }
+        record = {"time": now(), "by": by, "observation": digest(self.observed()), "chains": chains}
+        record |= {key: summary.get(key, []) for key in ("checks", "skipped")}
         earlier = self.read("unblinded").get("unblindings", [])
         self.write("unblinded", {"unblindings": [*earlier, record]})
         return record
+
+    def note_open_data(self) -> None:
+        """Data whose result lies open count as unblinded, whatever a later deck says."""
+        with suppress(InputError):  # There may be no deck or observation yet.
+            real = "suite" not in self.deck().get("observation", {"suite"})
+            if real and not self.is_blind() and not self.unblinding():
+                self.unblind("a run without blinding")
 
     def withdraw_report(self) -> None:
         """Remove the results that describe another deck or other chains than the folder now has."""

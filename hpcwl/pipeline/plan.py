@@ -70,11 +70,23 @@ class Plan:
         return sum(len(self.suites[name].index) for name in earlier) + np.arange(len(suite.index))
 
 
-def make_plan(path: Path, settings: Sequence[str] = (), mapper: Mapper = map) -> Plan:
-    """Load a deck and its inputs. Raises one InputError with every problem found."""
+def make_plan(
+    path: Path, settings: Sequence[str] = (), mapper: Mapper = map, *, trains: bool = True
+) -> Plan:
+    """Load a deck and its inputs. Raises one InputError with every problem found.
+
+    Only a run that `trains` needs the deck's device.
+    """
     problems: list[Problem] = []
     deck = load_deck(path, settings, problems)
     later: list[Problem] = []
+    if (
+        trains
+        and deck
+        and deck.inference.device == "cuda"
+        and not import_module("torch").cuda.is_available()
+    ):
+        later.append(Problem("inference.device", "torch sees no GPU here.", 'Use "auto".'))
     plan = _planned(deck, mapper, later) if deck else None
     # A key that was dropped as faulty would be reported again as missing or inconsistent.
     dropped = {problem.where.partition("[")[0] for problem in problems}
@@ -87,8 +99,6 @@ def make_plan(path: Path, settings: Sequence[str] = (), mapper: Mapper = map) ->
 def _planned(deck: Deck, mapper: Mapper, problems: list[Problem]) -> Plan | None:
     if deck.analyses and not deck.observation:
         problems.append(Problem("observation", "is needed by the analyses.", "Add [observation]."))
-    if deck.inference.device == "cuda" and not import_module("torch").cuda.is_available():
-        problems.append(Problem("inference.device", "torch sees no GPU here.", 'Use "auto".'))
     survey: SphereSurvey | FlatSurvey | None = None
     with collecting(problems):
         if isinstance(deck.maps, FlatMapping):

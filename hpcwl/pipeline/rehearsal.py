@@ -192,7 +192,8 @@ def _validate(evidence: "Evidence", stands_for: Counter[str], work: Work) -> lis
         times = stands_for[study.analysis] or 1
         for file, job in (parts := stored_parts(study)).items():
             if file not in done:
-                kind = study.analysis, study.name, getattr(job, "func", job).__name__
+                sizes = tuple(len(x.rows) for x in getattr(job, "args", ()) if hasattr(x, "rows"))
+                kind = study.analysis, study.name, getattr(job, "func", job).__name__, sizes
                 done[file] = sampler(kind, job, pool, times)
                 save_weights(evidence.folder / f"validation/{file}", done[file])
         with work.everywhere(times):

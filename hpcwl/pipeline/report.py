@@ -107,21 +107,17 @@ def _notices(evidence: Evidence, caveat: str) -> Iterator[str]:
     elif record := folder.unblinding():
         passed = sum(check["passed"] for check in record["checks"])
         yield (
-            f"Unblinded at {record['time']}, when {passed} of {len(record['checks'])} checks "
-            "had passed."
+            f"Unblinded at {record['time']} by {record['by']}, when {passed} of "
+            f"{len(record['checks'])} checks had passed."
         )
-        if changed := [
-            n
-            for n in plan.analyses
-            if record["chains"].get(n) != folder.chain_record(n)["posterior"]
-        ]:
+        now = {name: folder.chain_record(name)["posterior"] for name in plan.analyses}
+        changed = [name for name in now if record["chains"].get(name) != now[name]]
+        if changed and record["chains"]:
             yield f"Added or changed after unblinding: {', '.join(changed)}."
     elif isinstance(plan.observation, Mocks):
         mocks = plan.observation
         which = f"the mean of {len(mocks.rows)} mocks" if len(mocks.rows) > 1 else "a mock"
         yield f"The observation is {which} of suite {mocks.suite.name}."
-    else:
-        yield "The deck turns blinding off."
     for name, suite in plan.deck.suites.items():
         if suite.skip:
             yield (

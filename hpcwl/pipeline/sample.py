@@ -28,7 +28,12 @@ def sample(plan: Plan, observed: Floats, blind: bool, folder: RunFolder, team: T
     def identity(analysis: AnalysisPlan) -> dict[str, Any]:
         members = Model.load(folder / "models", analysis.name).members
         options = analysis.options.model_dump_json(exclude={"test_suite"})
-        return {"posterior": digest(SAMPLING_NUMERICS, members, observed, options), "blind": blind}
+        posterior = digest(SAMPLING_NUMERICS, members, observed, options)
+        return {
+            "posterior": posterior,
+            "inputs": folder.chain_inputs(analysis.name),
+            "blind": blind,
+        }
 
     def stale() -> list[str]:
         names = [

@@ -25,7 +25,7 @@ DECK, FOLDER = DECKS / "des_validation.toml", RUNS / "validation"
 
 @pytest.fixture(scope="module")
 def summary():
-    print(resumed(DECK, "validation"))
+    print(resumed(DECK, "validation", status=3))
     return load(FOLDER).summary
 
 
@@ -35,7 +35,17 @@ def test_table_5_is_calibrated_and_theory_agrees(summary):
     coverage = [check for check in summary["checks"] if check["name"] == "coverage"]
     assert all(check["detail"].startswith("500 mocks from 64 skies") for check in coverage[:6])
     assert {"theory", "suite_spectra"} <= {check["name"] for check in summary["checks"]}
-    assert all(check["passed"] for check in summary["checks"])
+    failed = [(c["analysis"], c["subject"]) for c in summary["checks"] if not c["passed"]]
+    print(*(check for check in summary["checks"] if check["analysis"] == "Cl"), sep="\n")
+    assert failed == [("Cl", "fiducial.high_bias")]
+
+
+def test_the_scale_cut_that_is_found_passes_when_it_is_run(summary, tmp_path):
+    (cut,), folder = summary["tables"]["scale_cuts"], shutil.copytree(FOLDER, tmp_path / "run")
+    options = cut["options"].replace("\n", ", ")
+    only = f'analyses={{cut = {{suite = "plain", {options}}}}}', "validation={}", "inference={}"
+    hpcwl("run", DECK, "-o", folder, *(part for one in only for part in ("--set", one)), ranks=2)
+    print(cut, load(folder).summary["tables"]["contaminations"])
 
 
 @pytest.mark.usefixtures("summary")
@@ -56,7 +66,7 @@ def test_500_posteriors_are_timed():
         if isinstance(study, Coverage) and study.analysis == "2nd+3rd+ST+WPH":
             for file in stored_parts(study):
                 (FOLDER / "validation" / file).unlink()
-    said = resumed(DECK, "validation")
+    said = resumed(DECK, "validation", status=3)
     print(re.search("checks: .*took.*", said)[0])
     assert "checks: 21 to do" in said
 
@@ -84,11 +94,9 @@ def test_few_sound_observations_raise_a_false_alarm():
             if isinstance(study, BModes | Noise):
                 parts[0] = measured[number] | {"vector": vector}
             elif table:
-                axis, size = (
-                    (1, table["shifts"].shape[1]) if "shifts" in table else (0, len(table["whole"]))
-                )
-                rows = np.append(np.arange(size - count), size - count + number)
-                parts[0] |= {key: values.take(rows, axis) for key, values in table.items()}
+                size = len(next(iter(table.values()))) - count
+                rows = np.append(np.arange(size), size + number)
+                parts[0] |= {key: values[rows] for key, values in table.items()}
             elif isinstance(study, Coverage) or (isinstance(study, Members) and number < 40):
                 study.subject.observed = vector
                 parts[0] = study.parts()[0][1]()

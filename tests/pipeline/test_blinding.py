@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import partial
 from html.parser import HTMLParser
 
 import healpy as hp
@@ -14,6 +15,10 @@ from support import hpcwl, lognormal, plan_of, shears_of, stored, write_deck
 
 from hpcwl import load
 from hpcwl.errors import InputError
+from hpcwl.formats.observation import write_observation
+from hpcwl.parallel.world import Team
+from hpcwl.pipeline import driver
+from hpcwl.pipeline.folder import RunFolder
 from hpcwl.pipeline.models import Model
 from hpcwl.pipeline.plan import make_plan
 
@@ -105,6 +110,12 @@ def test_no_output_of_a_blind_run_holds_the_result(runs):
     assert stored(blind).tobytes() == stored(opened).tobytes()  # Which holds mocks alone.
     hidden, shown = load(blind).summary, load(opened).summary
     assert hidden["checks"] == shown["checks"]
+    assert {key for row in hidden["tables"]["dropped_bins"] for key in row} == {
+        "analysis",
+        "without bin",
+        "p",
+    }
+    assert "shift of S8" in shown["tables"]["dropped_bins"][0]
     for name, result in hidden["analyses"].items():
         assert result["fom"] == pytest.approx(shown["analyses"][name]["fom"], rel=1e-3)
         assert {one["mean"] for one in result["parameters"].values()} == {None}
@@ -112,9 +123,6 @@ def test_no_output_of_a_blind_run_holds_the_result(runs):
 
 
 def test_no_figure_of_a_blind_run_draws_the_result(runs, tmp_path, monkeypatch):
-    from hpcwl.parallel.world import Team
-    from hpcwl.pipeline import driver
-
     drawn = {}
 
     def record(figure, path, **_):
@@ -140,14 +148,44 @@ def test_unblinding_is_recorded_and_holds_for_that_observation_alone(runs, tmp_p
     assert record["checks"] == load(blind).summary["checks"]
     assert f"Unblinded at {record['time']}" in (opened / "report.html").read_text()
     folder = shutil.copytree(opened, tmp_path / "run")
-    said = hpcwl("run", deck, "-o", folder, "--set", "analyses.a.priors.S8={uniform = [0.7, 1.0]}")
-    assert "changed after unblinding: a." in said
+    # As another kind of processor would have measured it.
+    write_observation(
+        folder / "observation.csv", load(folder).labels, load(folder).observation * (1 + 1e-6)
+    )
+    RunFolder(folder).unblind("hpcwl unblind")
+    narrower = (
+        "--set",
+        "analyses.a.priors.S8={uniform = [0.7, 1.0]}",
+        "--set",
+        'validation.skip=["coverage", "bins", "fit"]',
+    )
+    hpcwl("run", deck, "-o", folder, *narrower, "--until", "observe")
+    with pytest.raises(InputError, match="present deck"):
+        load(folder).chain("a")
+    said = hpcwl("run", deck, "-o", folder, *narrower)
+    assert "changed after unblinding: a" in said
     other = write_maps(tmp_path, S8=0.7)["shear"]
     hpcwl("run", deck, "-o", folder, "--set", f"observation.shear={other}", "--until", "sample")
     assert load(folder).blind
     assert not list(folder.glob("chains/*.txt")) + list(folder.glob("figures/*"))
     assert "no finished report" in hpcwl("unblind", folder, status=2)
     assert "holds no run" in hpcwl("unblind", tmp_path, status=2)
+
+
+@pytest.mark.parametrize("opened_by", ["the deck", "a version without blinding"])
+def test_data_that_lay_open_count_as_unblinded(runs, tmp_path, opened_by):
+    folder = shutil.copytree(runs[1], tmp_path / "run")
+    settings = ["observation.blind=false"] if opened_by == "the deck" else []
+    if not settings:
+        (folder / "deck.toml").write_text(
+            (folder / "deck.toml").read_text().replace('blind = "auto"', "")
+        )
+    for own in settings, []:
+        driver.run(runs[0], own, folder, "observe", Team())
+    assert not load(folder).blind
+    assert [one["by"] for one in RunFolder(folder).read("unblinded")["unblindings"]] == [
+        "a run without blinding"
+    ]
 
 
 class Page(HTMLParser):
@@ -202,7 +240,7 @@ def test_the_loaded_likelihood_gives_the_chain(runs, name):
 
 def test_a_blind_run_loads_without_its_result(runs):
     run = load(runs[1])
-    for hidden in run.chain, run.likelihood:
+    for hidden in run.chain, run.likelihood, partial(run.likelihood, vector=run.observation):
         with pytest.raises(InputError, match="hpcwl unblind"):
             hidden("a")
     assert np.isfinite(run.likelihood("a", run.vectors[0])(S8=0.8, Omega_m=0.3))

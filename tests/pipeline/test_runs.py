@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 
@@ -79,6 +80,16 @@ def test_a_second_run_redoes_only_what_changed(finished, folder):
     )
     assert "chains: 1 to do" in said
     assert load(folder).chain("all")["S8"].mean() != load(finished).chain("all")["S8"].mean()
+
+
+def test_the_cost_is_estimated_for_any_number_of_ranks(tmp_path):
+    said = hpcwl("check", SMOKE, "--ranks", 64, "--set", "validation.null_mocks=44", cwd=tmp_path)
+    stages = dict(re.findall(r"(?m)^  (\w+) +0:(\d\d:\d\d)$", said))
+    assert list(stages) == ["start", "mocks", "train", "sample", "validate", "report"]
+    assert re.search(
+        r"core-hours: [\d.]+\nmemory per rank: 0\.\d\d GB.*\ndisk: \d\.\d MB\nRanks sleep", said
+    )
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_file_of_the_users_is_overwritten_and_no_stale_summary_stays(folder, tmp_path):

@@ -227,6 +227,14 @@ def test_strong_baryons_fail_and_the_cut_that_is_found_passes(sound, name, tmp_p
     assert len(kept) in (6, 12)
 
 
+def test_a_contamination_outside_the_prior_is_not_passed(sound):
+    one = subject(observing(sound, "analyses.neural.priors.S8={uniform = [0.7, 0.8]}"), "neural")
+    study = Contamination(one)
+    assert [item.reason for item in study.conclude(study.parts(), 1e-3)] == [
+        "No cosmology of other.shifted lies well inside the prior."
+    ]
+
+
 def test_theory_agrees_with_the_mocks_and_sees_a_fault_in_either(sound):
     evidence = observing(sound)
     one = subject(evidence, "gaussian")

@@ -20,7 +20,8 @@ _DROPPED = Table(
     "shifts",
     "dropped_bins",
     "Dropping a redshift bin",
-    "The change of the posterior mean, and its scatter among mocks. Neural analyses are refitted "
+    "The change of the posterior mean (unless blind) among those of mocks. Neural "
+    "analyses are refitted "
     "with the linear compressor and a Gaussian likelihood.",
 )
 
@@ -44,15 +45,16 @@ class Bins(AnalysisStudy):
         return too_few(skies, _FEWEST_SKIES, FEWEST_MOCKS, "Add skies.")
 
     def parts(self) -> list[Part]:
-        return [
-            (
-                (self.subject.digest, self.subject.observed),
-                partial(self.shifts, self.subject.observed[None]),
-            )
-        ]
+        subject = self.subject
+        inputs = subject.digest, subject.observed, self.evidence.blind
+        return [(inputs, partial(self.shifts, subject.observed[None]))]
 
     def shifts(self, observed: Floats) -> Weights:
-        """(bins, mocks and then the observed vectors, plane). Only differences are kept."""
+        """Rows for the mocks and then for each observed vector, with a column for each bin.
+
+        Where the other bins say little, a shift is the way from the posterior to the prior's
+        mean. A blind run therefore keeps only how unusual each one is.
+        """
         subject, estimates = self.subject, []
         draws = subject.prior.even_draws(_PRIOR_DRAWS, self.rng())
         for kept in np.arange(len(subject.labels)), *self._kept.values():
@@ -63,35 +65,40 @@ class Bins(AnalysisStudy):
                 (whole, observed),
             ]
             estimates.append(np.vstack([one.posterior_means(x, draws, means) for one, x in pairs]))
-        return {
-            "shifts": (np.array(estimates[1:]) - estimates[0])[..., subject.prior.plane_columns]
-        }
+        shifts = (np.array(estimates[1:]) - estimates[0])[..., subject.prior.plane_columns]
+        distances = [
+            np.linalg.norm(
+                (own - mocks.mean(0)) @ whitening(np.atleast_2d(np.cov(mocks.T))), axis=1
+            )
+            for own, mocks in zip(shifts, shifts[:, : -len(observed)], strict=True)
+        ]
+        shown = {} if self.evidence.blind else {"shifts": shifts.swapaxes(0, 1)}
+        return shown | {"distances": np.transpose(distances)}
 
     def conclude(self, found: list[Weights], smallest_p: float) -> Iterator[Item]:
-        shifts, plane = found[0]["shifts"], self.subject.prior.plane
+        (arrays,), bins, plane = found, list(self._kept), self.subject.prior.plane
         skies = np.concatenate([cases.skies for cases in self.subject.unseen])
-        distances = []
-        for number, own in zip(self._kept, shifts, strict=True):
-            centred = own - own[:-1].mean(0)
-            far = np.linalg.norm(centred @ whitening(np.atleast_2d(np.cov(own[:-1].T))), axis=1)
-            distances.append(far)
-            cells: dict[str, object] = {"analysis": self.analysis, "without bin": number}
-            for name, values in zip(plane, own.T, strict=True):
-                cells |= {f"shift of {name}": values[-1], f"scatter of {name}": values[:-1].std()}
-            yield Row(_DROPPED, cells | {"p": p_value(far[-1], far[:-1], skies)})
-        table = np.transpose(distances)
-        p, far = p_of_largest(table[-1], table[:-1], skies)
+        distances, shifts = arrays["distances"], arrays.get("shifts")
+        p, far = p_of_largest(distances[-1], distances[:-1], skies)
         yield self.by_chance(
             "dropped_bins",
             p,
             smallest_p,
-            f"The most unusual shift is that without bin {list(self._kept)[far.argmax()]}.",
+            f"The most unusual shift is that without bin {bins[far.argmax()]}.",
             "Check the bins' n(z) and calibration; misspecification names the likeliest.",
         )
-        yield Picture(
-            "shifts",
-            f"bins_{self.analysis}",
-            "The shift on dropping each bin, and the ranges that hold 68% and 95% of mocks.",
-            partial(posterior_figures.dropped_bins, list(self._kept), plane, shifts),
-            self.analysis,
-        )
+        for column, (number, own) in enumerate(zip(bins, distances.T, strict=True)):
+            cells: dict[str, object] = {"analysis": self.analysis, "without bin": number}
+            for name, values in zip(
+                plane, () if shifts is None else shifts[:, column].T, strict=False
+            ):
+                cells |= {f"shift of {name}": values[-1], f"scatter of {name}": values[:-1].std()}
+            yield Row(_DROPPED, cells | {"p": p_value(own[-1], own[:-1], skies)})
+        if shifts is not None:
+            yield Picture(
+                "shifts",
+                f"bins_{self.analysis}",
+                "The shift on dropping each bin, and the ranges that hold 68% and 95% of mocks.",
+                partial(posterior_figures.dropped_bins, bins, plane, shifts.swapaxes(0, 1)),
+                self.analysis,
+            )

@@ -1,19 +1,18 @@
 """Shifts by contaminated variants, and the scale cut that passes: Gatti et al., Table 4."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from hpcwl.arrays import Floats
+from hpcwl.arrays import Flags, Floats
 from hpcwl.inference.preparation import Weights
 from hpcwl.inference.priors import LogLikelihood
 from hpcwl.inference.surrogate import Surrogate
 from hpcwl.pipeline.studies.base import Part
 from hpcwl.pipeline.studies.subjects import AnalysisStudy
-from hpcwl.pipeline.suites import Pair
 from hpcwl.report import posterior_figures
-from hpcwl.report.content import Item, Picture, Row, Table
+from hpcwl.report.content import Item, Picture, Row, Skipped, Table
 from hpcwl.skies.design import COSMOLOGICAL
 from hpcwl.validation.shifts import cut_as_options, figure_of_merit, scale_cuts, sigmas
 
@@ -21,6 +20,7 @@ Given = Callable[[Floats, int], LogLikelihood]
 """The likelihood of a vector that is the mean of so many mocks."""
 
 _MOST_COSMOLOGIES = 8
+_EDGE = 0.1  # Of the prior's probability, at each end.
 _SHIFTS = Table(
     "shifts",
     "contaminations",
@@ -40,13 +40,34 @@ _CUTS = Table(
 class Contamination(AnalysisStudy):
     name = title = "contamination"
 
+    @cached_property
+    def _groups(self) -> dict[str, list[Flags]]:
+        """Each variant's mocks by cosmology, for the first few that lie well inside the prior.
+
+        A posterior that is pressed against the prior's edge could not move.
+        """
+        prior, found = self.subject.prior, {}
+        for name, pair in self.evidence.plan.validation.contaminations.items():
+            truths, inside = (
+                self.subject.cases(pair.baseline).truths,
+                np.ones(len(pair.baseline.rows), bool),
+            )
+            for key in set(prior.plane) & {*COSMOLOGICAL, "sigma_8"}:
+                low, high = prior.free[key].quantile(np.array([_EDGE, 1 - _EDGE]))
+                inside &= (low < (x := truths[:, prior.names.index(key)])) & (x < high)
+            cosmology = np.unique(
+                pair.baseline.values(list(COSMOLOGICAL)), axis=0, return_inverse=True
+            )[1]
+            if numbers := list(dict.fromkeys(cosmology[inside]))[:_MOST_COSMOLOGIES]:
+                found[name] = [cosmology == number for number in numbers]
+        return found
+
     def parts(self) -> list[Part]:
         plan, digest_of = self.evidence.plan, self.evidence.digest_of
-        pairs = [
-            (digest_of(p.variant), digest_of(p.baseline))
-            for p in plan.validation.contaminations.values()
-        ]
-        return [((self.subject.digest, pairs, plan.deck.validation.largest_shift), self._search)]
+        pairs = [plan.validation.contaminations[name] for name in self._groups]
+        sources = [(digest_of(pair.variant), digest_of(pair.baseline)) for pair in pairs]
+        inputs = self.subject.digest, sources, plan.deck.validation.largest_shift
+        return [(inputs, self._search)] if pairs else []
 
     def _search(self) -> Weights:
         subject, limit = self.subject, self.evidence.plan.deck.validation.largest_shift
@@ -72,19 +93,17 @@ class Contamination(AnalysisStudy):
         return found
 
     def _shifts(self, given: Given) -> Weights:
-        pairs = self.evidence.plan.validation.contaminations.values()
-        offsets, covariances = zip(*(self._shift(given, pair) for pair in pairs), strict=True)
+        offsets, covariances = zip(
+            *(self._shift(given, name) for name in self._groups), strict=True
+        )
         arrays = offsets, covariances, [*map(sigmas, offsets, covariances)]
         return dict(zip(("offsets", "covariances", "sigmas"), map(np.array, arrays), strict=True))
 
-    def _shift(self, given: Given, pair: Pair) -> tuple[Floats, Floats]:
-        """Between the mean vectors of each cosmology, averaged over the first few."""
-        subject, found = self.subject, []
+    def _shift(self, given: Given, name: str) -> tuple[Floats, Floats]:
+        """Between the mean vectors of each cosmology, averaged over those."""
+        subject, pair, found = self.subject, self.evidence.plan.validation.contaminations[name], []
         clean, dirty = subject.vectors_of(pair.baseline), subject.vectors_of(pair.variant)
-        _, first, cosmology = np.unique(
-            pair.baseline.values(list(COSMOLOGICAL)), axis=0, return_index=True, return_inverse=True
-        )
-        for own in (cosmology == number for number in np.argsort(first)[:_MOST_COSMOLOGIES]):
+        for own in self._groups[name]:
             before, after = (given(vectors[own].mean(0), own.sum()) for vectors in (clean, dirty))
             posterior = subject.posterior(before)
             points = subject.prior.complete(posterior.points)
@@ -98,8 +117,14 @@ class Contamination(AnalysisStudy):
         return np.mean(offsets, axis=0), np.mean(covariances, axis=0)
 
     def conclude(self, found: list[Weights], smallest_p: float) -> Iterator[Item]:
-        (arrays,), plan, plane = found, self.evidence.plan, self.subject.prior.plane
-        names, limit = list(plan.validation.contaminations), plan.deck.validation.largest_shift
+        plan, plane, names = self.evidence.plan, self.subject.prior.plane, list(self._groups)
+        for name in plan.validation.contaminations:
+            if name not in names:
+                reason = f"No cosmology of {name} lies well inside the prior."
+                yield Skipped(self.title, self.analysis, reason)
+        if not found:
+            return
+        arrays, limit = found[0], plan.deck.validation.largest_shift
         remedy = "Cut small scales, or model the effect."
         if "cut" in arrays:
             angle, largest, share = arrays["cut"]

@@ -81,7 +81,10 @@ class Nulls(Study):
         skies, measures = self.mocks.skies, {}
         for block in dict.fromkeys(labels[entry].name for entry in entries):
             own = values[:, [entry for entry in entries if labels[entry].name == block]]
-            if not own[:-1].std(0).any():
+            constant = np.ptp(own[:-1], axis=0) == 0
+            if constant.all() and (own[-1] != own[0]).any():
+                return 0.0, f"{block}, which is the same in all mocks"
+            if constant.all():
                 continue
             none = np.empty((0, own.shape[1]))
             measures[block] = anomalies.distances(

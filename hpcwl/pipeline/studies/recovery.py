@@ -35,7 +35,9 @@ class Recovery(Study):
 
     def parts(self) -> list[Part]:
         source = self.evidence.digest_of(self.mocks)
-        return [((one.digest, source), partial(self._recover, one)) for one in self.subjects]
+        return [
+            ((one.name, one.digest, source), partial(self._recover, one)) for one in self.subjects
+        ]
 
     def _recover(self, subject: Subject) -> Weights:
         cases, prior = subject.cases(self.mocks), subject.prior
