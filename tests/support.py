@@ -18,9 +18,11 @@ from scipy.ndimage import gaussian_filter
 from hpcwl.errors import InputError
 from hpcwl.pipeline.folder import RunFolder
 from hpcwl.pipeline.mocks import batches, mass_maps, measured
+from hpcwl.pipeline.models import load_weights
 from hpcwl.pipeline.plan import make_plan
 from hpcwl.pipeline.sphere_mocks import shear_maps
 from hpcwl.pipeline.studies.base import Evidence
+from hpcwl.pipeline.validate import stored_parts
 from hpcwl.report.content import Check, of_kind, tabulated
 from hpcwl.theory.cosmology import Cosmology
 
@@ -200,10 +202,12 @@ def sphere_plane(nside, amplitude, seed=0):
     return (maps * amplitude / maps[0].std()).astype(np.float32)
 
 
-def findings(study, smallest_p=1e-3):
-    """A study's checks by name and subject, and its table rows, with nothing stored."""
+def findings(study, smallest_p, *, reuse=False):
+    """A study's checks by name and subject, and its table rows. Nothing is stored."""
     assert study.obstacle is None
-    items = list(study.conclude([work() for _, work in study.parts()], smallest_p))
+    paths = {study.evidence.folder / f"validation/{f}": w for f, w in stored_parts(study).items()}
+    parts = [load_weights(path) if reuse and path.exists() else w() for path, w in paths.items()]
+    items = list(study.conclude(parts, smallest_p))
     checks = {f"{c.name} {c.subject}".strip(): c for c in of_kind(Check, items)}
     return checks, {table.key: rows for table, rows in tabulated(items).items()}
 

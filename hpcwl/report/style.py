@@ -47,8 +47,9 @@ def save_picture(picture: Picture, folder: Path, caveat: str) -> None:
     matplotlib.use("agg")
     with matplotlib.rc_context(_SETTINGS):
         figure = picture.draw()
-        figure.draw_without_rendering()
-        figure.set_layout_engine("none")  # The layout takes longest, and serves both files.
+        if engine := figure.get_layout_engine():  # Laid out once, not again for each file.
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         lines = textwrap.fill(caveat, int(22 * figure.get_figwidth()))
         figure.text(0.5, 0, lines, ha="center", va="top", fontsize=6, color="0.4")
         box = figure.get_tightbbox().padded(0.05)

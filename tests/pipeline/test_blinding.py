@@ -157,9 +157,9 @@ def test_unblinding_is_recorded_and_holds_for_that_observation_alone(runs, tmp_p
         "--set",
         "analyses.a.priors.S8={uniform = [0.7, 1.0]}",
         "--set",
-        'validation.skip=["coverage", "bins", "fit"]',
+        'validation.skip=["coverage", "bins", "fit", "nulls", "estimators", "contents"]',
     )
-    hpcwl("run", deck, "-o", folder, *narrower, "--until", "observe")
+    driver.run(deck, narrower[1::2], folder, "observe", Team())
     with pytest.raises(InputError, match="present deck"):
         load(folder).chain("a")
     said = hpcwl("run", deck, "-o", folder, *narrower)

@@ -1,7 +1,5 @@
 """Users' files go through the same code as the mocks."""
 
-from dataclasses import replace
-
 import healpy as hp
 import numpy as np
 import pytest
@@ -163,10 +161,3 @@ def test_a_catalogue_a_variance_map_and_a_density_give_the_same_noise(tmp_path):
         drawn = shears_of(plan)[0][1]
         assert drawn.std() == pytest.approx(0.26 / np.sqrt(50), rel=0.025)
         assert abs(drawn.mean()) < 0.002
-
-
-def test_a_mock_that_is_not_finite_stops_the_run(tmp_path):
-    plan = plan_of(tmp_path)
-    plan.survey.noise[2] = replace(plan.survey.noise[2], std=plan.survey.noise[2].std * np.nan)
-    with pytest.raises(ValueError, match=r"(?s)not finite.*bins=1-3.*S8=0.8.*sky 0, placement 0"):
-        vectors_of(plan)

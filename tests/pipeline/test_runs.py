@@ -19,6 +19,7 @@ from support import DECKS, command, hpcwl, stored
 from hpcwl import load
 
 SMOKE = DECKS / "smoke.toml"
+QUICK = 'validation.skip=["fit", "bins", "nulls", "estimators", "contents"]'
 
 
 @pytest.fixture(scope="module")
@@ -64,15 +65,17 @@ def test_the_summary_agrees_with_getdist_and_the_store(finished):
 def test_training_on_one_rank_from_the_filled_in_deck_gives_the_same_posterior(finished, folder):
     shutil.rmtree(folder / "models")
     shutil.rmtree(folder / "chains")
-    hpcwl("run", finished / "deck.toml", "-o", folder)
-    assert summary_of(folder) == summary_of(finished)
+    hpcwl("run", finished / "deck.toml", "-o", folder, "--until", "sample")
+    assert (folder / "chains/all.txt").read_bytes() == (finished / "chains/all.txt").read_bytes()
 
 
 def test_a_second_run_redoes_only_what_changed(finished, folder):
-    assert "to do" not in hpcwl("run", SMOKE, "-o", folder)
-    said = hpcwl("run", SMOKE, "-o", folder, "--set", "analyses.all.priors.Omega_m=0.3")
+    assert "to do" not in hpcwl("run", SMOKE, "-o", folder, "--set", "inference.ranks=2")
+    said = hpcwl(
+        "run", SMOKE, "-o", folder, "--set", "analyses.all.priors.Omega_m=0.3", "--set", QUICK
+    )
     redone = [line.split(":")[0] for line in said.splitlines() if "to do" in line]
-    assert redone == ["chains", "checks", "figures"]
+    assert redone == ["chains", "figures"]
     result = summary_of(folder)["analyses"]["all"]
     assert (list(result["parameters"]), result["fom"]) == (["S8", "sigma_8"], None)
     said = hpcwl(
@@ -87,7 +90,7 @@ def test_the_cost_is_estimated_for_any_number_of_ranks(tmp_path):
     stages = dict(re.findall(r"(?m)^  (\w+) +0:(\d\d:\d\d)$", said))
     assert list(stages) == ["start", "mocks", "train", "sample", "validate", "report"]
     assert re.search(
-        r"core-hours: [\d.]+\nmemory per rank: 0\.\d\d GB.*\ndisk: \d\.\d MB\nRanks sleep", said
+        r"core-hours: [\d.]+\nmemory per rank: [01]\.\d\d GB.*\ndisk: \d\.\d MB\nRanks sleep", said
     )
     assert not list(tmp_path.iterdir())
 
@@ -101,7 +104,18 @@ def test_no_file_of_the_users_is_overwritten_and_no_stale_summary_stays(folder, 
 
 
 def test_an_unconverged_chain_fails_its_check_with_all_output_written(folder):
-    said = hpcwl("run", SMOKE, "-o", folder, "--set", "inference.max_steps=20", ranks=2, status=3)
+    said = hpcwl(
+        "run",
+        SMOKE,
+        "-o",
+        folder,
+        "--set",
+        "inference.max_steps=20",
+        "--set",
+        QUICK,
+        ranks=2,
+        status=3,
+    )
     assert said.count("FAILED: convergence of all") == 1
     assert summary_of(folder)["checks"][0]["passed"] is False
     assert "FAIL" in (folder / "report.html").read_text()

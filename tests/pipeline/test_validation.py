@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 import pytest
+import support
 from sample_files import write_stars
-from support import evidence_of, findings, hpcwl, lognormal, problems_of, write_deck
+from support import evidence_of, hpcwl, lognormal, problems_of, write_deck
 
 from hpcwl import load
 from hpcwl.inference.likelihood import StackedLikelihood
@@ -33,11 +34,15 @@ VARIED = lognormal(44, 16, 20, S8={"uniform": [0.7, 0.9]}, A_IA={"uniform": [-1,
 GAUSSIAN = {"likelihood": "gaussian", "fiducial": "fiducial", "order": 2}
 
 
+# The limit that the sound run sets for its 15 p-values.
+findings = partial(support.findings, smallest_p=0.04 / 15)
+
+
 def sections(folder):
     rng = np.random.default_rng(0)
     ra, dec = rng.uniform([[0], [-70]], [[170], [-5]], (2, 20_000))
     stars = write_stars(
-        folder / "stars.fits", ra, dec, 0.002 * rng.normal(size=(len(ra), 2)) @ [1, 1j]
+        folder / "stars.fits", ra, dec, 0.004 * rng.normal(size=(len(ra), 2)) @ [1, 1j]
     )
     variants = {
         "shifted": {"skies": 2, "parameters": {"dz_2": 0.003}},
@@ -53,7 +58,7 @@ def sections(folder):
         "suites": {
             "varied": VARIED,
             "fiducial": lognormal(40, 4, 20, b_source=0),
-            "other": lognormal(20, 4, 20, b_source=0, S8=0.82) | {"variants": variants},
+            "other": lognormal(48, 4, 20, b_source=0, S8=0.82) | {"variants": variants},
         },
         "statistics": {"moments": {"scales_arcmin": [120.0]}, "power": {"bands": 3, "lmin": 12}},
         "observation": {"suite": "other"},
@@ -97,6 +102,7 @@ def test_a_sound_run_passes_every_check_of_both_likelihoods(sound):
     for analysis, names in expected.items():
         assert {c["name"] for c in summary["checks"] if c["analysis"] == analysis} == names
     assert all(check["passed"] for check in summary["checks"])
+    assert {c["limit"] for c in summary["checks"] if c["limit"][0] == "p"} == {"p >= 0.0027"}
     for name in summary["figures"]:
         assert (sound[1] / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
     errors = [row["error of S8"] for row in summary["tables"]["compressors"]]
@@ -193,19 +199,20 @@ def test_an_observation_far_outside_the_training_set_fails_in_bounded_time(sound
     evidence = observing(sound)
     evidence.observed[:] *= 50
     one = subject(evidence, name)
-    checks = findings(Fit(one))[0] | findings(Coverage(one))[0]
+    checks = findings(Fit(one))[0] | findings(Coverage(one), reuse=True)[0]
     assert [check.name for check in checks.values() if check.passed] == ["coverage"]
 
 
 def test_injected_b_modes_fail_every_statistic_and_other_noise_fails_too(sound):
-    checks = findings(BModes(observing(sound, "observation.suite=other.psf")))[0]
+    checks = findings(BModes(observing(sound, "observation.suite=other.psf")), reuse=True)[0]
     assert {key: check.passed for key, check in checks.items()} == {
         "b_modes moments": False,
         "b_modes power": False,
     }
     evidence = observing(sound)
     evidence.maps.noise.alm["E"][1] *= 1.2
-    check = findings(Noise(evidence))[0]["noise"]
+    vars(evidence)["maps_digest"] = "other maps"
+    check = findings(Noise(evidence), reuse=True)[0]["noise"]
     assert not check.passed
     assert "noise.variance" in check.detail
 
