@@ -96,6 +96,7 @@ def modelled(arguments: argparse.Namespace) -> Curves:
 
 def write(curves: Curves, title: str, folder: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogFormatter
 
     rows = [
         (name, n, round(s, 2), round(e, 3))
@@ -115,6 +116,8 @@ def write(curves: Curves, title: str, folder: Path) -> None:
         axes.set_xticks([*own], map(str, own))
         axes.set_xticks([], minor=True)
     figure.axes[0].set_yscale("log")
+    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    figure.axes[0].yaxis.set_minor_formatter(LogFormatter())
     axes.set_ylim(0, 1.1)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
     figure.suptitle(title, parse_math=False)

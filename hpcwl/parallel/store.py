@@ -15,6 +15,7 @@ from hpcwl.parallel.stopping import Stopped
 from hpcwl.parallel.world import Team
 
 _Put = Callable[[str, int, np.ndarray], object]
+_kept_open: list[object] = []  # h5py would close a file that nothing refers to.
 
 
 @contextmanager
@@ -36,8 +37,10 @@ def writing(path: Path, team: Team) -> Iterator[Callable[[int, Floats], None]]:
     # Closing is collective. All ranks stop together, but one that fails must not get there.
     try:
         yield write
-    except Stopped:
-        close()
+    except BaseException as error:
+        if isinstance(error, Stopped) or team.size == 1:
+            close()
+        _kept_open.append(close)
         raise
     close()
 

@@ -1,16 +1,33 @@
 """Repeatable one-dimensional FFT plans over fixed buffers."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from threading import Lock
+from typing import Any
 
 import ducc0
 import numpy as np
-import pyfftw
 from numpy.typing import NDArray
 
 _PLANNER = Lock()
+
+
+def _import_pyfftw() -> Any:
+    """Bind it to its own FFTW. MKL exports the same names, and would refuse these plans."""
+    import_module("scipy.fft")  # pyfftw imports it, and only pyfftw is to be bound so.
+    flags = sys.getdlopenflags()
+    sys.setdlopenflags(flags | getattr(os, "RTLD_DEEPBIND", 0))
+    try:
+        return import_module("pyfftw")
+    finally:
+        sys.setdlopenflags(flags)
+
+
+pyfftw = _import_pyfftw()
 
 
 def plan(source: NDArray, target: NDArray[np.complex64], *, forward: bool) -> Callable[[], object]:

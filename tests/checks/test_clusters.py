@@ -42,7 +42,8 @@ def call(*arguments, **options):
 
 def new_host(stack, name):
     """The process id and the command prefix of a host with only its own loopback and memory."""
-    script = f"hostname {name}; ip link set lo up; mount -t tmpfs none /dev/shm; echo; exec cat"
+    mounts = "mount -t tmpfs none /dev/shm; mount -t sysfs none /sys"  # MPI finds networks there.
+    script = f"hostname {name}; ip link set lo up; {mounts}; echo; exec cat"
     apart = "unshare", "--net", "--uts", "--ipc", "--mount", "sh", "-ec", script
     holder = stack.enter_context(
         subprocess.Popen(apart, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -210,6 +211,7 @@ def test_two_hosts_that_share_no_memory_give_the_same_result(reference, tmp_path
             call(*inside, "ip", "address", "add", f"{address}/24", "dev", "wire")
             call(*inside, "ip", "link", "set", "wire", "up")
             cases.append(f'{address}) shift; exec {" ".join(inside)} sh -c "$*";;')
+        time.sleep(2)  # A new link is reported as running only after a second.
         (remote := tmp_path / "remote").write_text(
             f"#!/bin/sh\ncase $1 in {' '.join(cases)} esac\n"
         )

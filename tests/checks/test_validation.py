@@ -11,6 +11,7 @@ from support import DECKS, evidence_of, hpcwl
 
 from hpcwl import load
 from hpcwl.pipeline.mocks import by_sky, mass_maps
+from hpcwl.pipeline.models import load_weights
 from hpcwl.pipeline.studies.bins import Bins
 from hpcwl.pipeline.studies.coverage import Coverage
 from hpcwl.pipeline.studies.estimators import Members
@@ -85,8 +86,8 @@ def test_few_sound_observations_raise_a_false_alarm():
         for maps in mass_maps(plan, batch, with_noise=True)
     ]
     failed = [[] for _ in vectors]
-    for study in every:
-        parts = [dict(np.load(FOLDER / "validation" / file)) for file in stored_parts(study)]
+    stored = [[load_weights(FOLDER / "validation" / f) for f in stored_parts(s)] for s in every]
+    for study, parts in zip(every, stored, strict=True):
         own = vectors[:, study.subject.entries] if study.analysis else vectors
         table = study.distances(own) if isinstance(study, Fit) else {}
         table = study.shifts(own) if isinstance(study, Bins) else table
