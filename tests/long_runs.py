@@ -1,21 +1,24 @@
 """Full-size runs that outlive a test, and what they found."""
 
 import json
+from typing import get_args
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 from support import ROOT, hpcwl, stored
 
+from hpcwl.deck.models import Study
 from hpcwl.pipeline.models import Model
 from hpcwl.validation.coverage import truth_quantiles
 
 RUNS = ROOT / "runs/checks"
 
 
-def resumed(deck, name, *settings, ranks=2, status=0):
-    """Run a full-size check in a folder that outlives it."""
-    options = [part for setting in settings for part in ("--set", setting)]
-    return hpcwl("run", deck, "-o", RUNS / name, *options, ranks=ranks, status=status, timeout=7200)
+def resumed(deck, name, *settings, status=0, validated=False):
+    """Run a full-size check in a folder that outlives it. Unless `validated`, all skies train."""
+    plain = "inference.test_share=0", f"validation={{skip = {list(get_args(Study))}}}"
+    options = [part for one in (*settings, *plain * (not validated)) for part in ("--set", one)]
+    return hpcwl("run", deck, "-o", RUNS / name, *options, ranks=2, status=status, timeout=7200)
 
 
 def results(name):

@@ -161,7 +161,7 @@ def _infer(
     team: Team,
 ) -> int:
     with history.stage("train"):
-        # Imported late, so that ranks which only make mocks never load emcee or Matplotlib.
+        # Imported late, so that ranks which only make mocks never load emcee or GetDist.
         from hpcwl.pipeline.train import train
 
         rows = np.arange(plan.mock_count)

@@ -26,7 +26,7 @@ DECK, FOLDER = DECKS / "des_validation.toml", RUNS / "validation"
 
 @pytest.fixture(scope="module")
 def summary():
-    print(resumed(DECK, "validation", status=3))
+    print(resumed(DECK, "validation", status=3, validated=True))
     return load(FOLDER).summary
 
 
@@ -67,7 +67,7 @@ def test_500_posteriors_are_timed():
         if isinstance(study, Coverage) and study.analysis == "2nd+3rd+ST+WPH":
             for file in stored_parts(study):
                 (FOLDER / "validation" / file).unlink()
-    said = resumed(DECK, "validation", status=3)
+    said = resumed(DECK, "validation", status=3, validated=True)
     print(re.search("checks: .*took.*", said)[0])
     assert "checks: 21 to do" in said
 
