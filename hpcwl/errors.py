@@ -34,12 +34,11 @@ class InputError(Exception):
         return f"Found {count} problem{'s' * (count != 1)}; nothing more was run.\n\n{self}"
 
 
-def is_out_of_space(error: BaseException) -> bool:
-    """MPI and HDF5 give only the system's words, with no number."""
-    numbers = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-    return isinstance(error, OSError) and any(
-        error.errno == number or os.strerror(number) in str(error) for number in numbers
-    )
+def is_out_of_space(error: BaseException | None) -> bool:
+    """MPI and HDF5 give only the system's words, and some writers fail again as they close."""
+    words = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    found = isinstance(error, OSError) and any(text in str(error) for text in words)
+    return found or (error is not None and is_out_of_space(error.__context__))
 
 
 def refuse(where: object, cause: str, remedy: str) -> InputError:

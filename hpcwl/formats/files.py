@@ -56,7 +56,7 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb") as file:
             os.fsync(file.fileno())  # A node that fails must not leave an empty file by this name.
         scratch.replace(path)
-    except OSError as error:
+    except Exception as error:
         error.add_note(f"writing {path}")
         raise
     finally:

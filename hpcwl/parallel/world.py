@@ -134,7 +134,7 @@ class Team:
         if is_out_of_space(error):
             status = 1
             text = (
-                f"Rank {self.rank} found the disk or a quota full{context}: {error}\n"
+                f"Rank {self.rank} found the disk or a quota full{context}.\n"
                 "Make room and run the same command. Finished work is kept."
             )
         elif isinstance(error, InputError):
