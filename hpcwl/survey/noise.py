@@ -1,5 +1,6 @@
 """Shape noise in the pixels of a footprint."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -60,19 +61,22 @@ class RotatedGalaxies:
 
     @classmethod
     def of(
-        cls, pixel: Ints, modulus: Floats, weight: Floats, *, size: int, a: float | None, b: float
+        cls, parts: Sequence[tuple[np.ndarray, ...]], *, size: int, a: float | None, b: float
     ) -> "RotatedGalaxies":
-        """`pixel` counts within the footprint's `size` pixels; `a` and `b` are those of F(p)."""
-        total = np.bincount(pixel, weight, size)
-        amplitude = weight * modulus / np.where(total > 0, total, 1)[pixel]
-        variance = np.bincount(pixel, amplitude**2, size)  # Of both components together.
-        return cls(
-            amplitude[np.argsort(pixel, kind="stable")].astype(np.float32),
-            np.cumsum(np.bincount(pixel, minlength=size)),
-            total > 0,
-            a,
-            np.sqrt(np.maximum(1 - b * variance, 0)).astype(np.float32),
-        )
+        """From parts of a catalogue, each as pixel, |e| and weight. `a` and `b` are those of F(p).
+
+        Pixels count within the footprint's `size`. The parts are sorted without being joined.
+        """
+        total, counts, variance = np.zeros(size), np.zeros(size, np.int64), np.zeros(size)
+        for pixel, _, weight in parts:
+            _count(pixel, weight, total, counts)
+        ends = np.cumsum(counts)
+        amplitude, next_free = np.empty(ends[-1], np.float32), ends - counts
+        for pixel, modulus, weight in parts:
+            values = weight * modulus / np.where(total[pixel] > 0, total[pixel], 1)
+            _place(pixel, values, next_free, amplitude, variance)  # Of both components together.
+        b_term = np.sqrt(np.maximum(1 - b * variance, 0)).astype(np.float32)
+        return cls(amplitude, ends, total > 0, a, b_term)
 
     @property
     def variance(self) -> Floats:
@@ -92,6 +96,23 @@ class RotatedGalaxies:
             angles = rng.bit_generator.random_raw(len(amplitude) // 4 + 1).view(np.int16)
             _add_rotated(amplitude, angles, self.ends, start, noise)
         return noise
+
+
+@compiled.kernel()
+def _count(pixel: np.ndarray, weight: np.ndarray, total: Floats, counts: Ints) -> None:
+    for i in range(len(pixel)):
+        total[pixel[i]] += weight[i]
+        counts[pixel[i]] += 1
+
+
+@compiled.kernel()
+def _place(
+    pixel: np.ndarray, values: Floats, next_free: Ints, out: Singles, squares: Floats
+) -> None:
+    for i in range(len(pixel)):
+        out[next_free[pixel[i]]] = values[i]
+        next_free[pixel[i]] += 1
+        squares[pixel[i]] += values[i] * values[i]
 
 
 @compiled.kernel(fastmath=True)

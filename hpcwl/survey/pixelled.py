@@ -72,13 +72,12 @@ class PixelledBin:
         """The noise of the galaxies in a footprint's `pixels`. This uses up the stored galaxies."""
         position = np.full(len(self.sums), -1, np.int32)
         position[pixels] = np.arange(len(pixels))
-        pixel, modulus, weight = map(np.concatenate, zip(*self.parts, strict=True))
-        self.parts.clear()
-        inside = (pixel := position[pixel]) >= 0
-        modulus = modulus[inside] / np.float32(self._response(extra_m))
-        return RotatedGalaxies.of(
-            pixel[inside], modulus, weight[inside], size=len(pixels), a=a, b=b
-        )
+        response, kept = np.float32(self._response(extra_m)), []
+        while self.parts:
+            pixel, modulus, weight = self.parts.pop(0)
+            inside = (pixel := position[pixel]) >= 0
+            kept.append((pixel[inside], modulus[inside] / response, weight[inside]))
+        return RotatedGalaxies.of(kept, size=len(pixels), a=a, b=b)
 
     def _response(self, extra_m: float) -> float:
         response, m = self.totals[1:] / self.totals[0]

@@ -63,14 +63,18 @@ def test_the_memory_of_a_rank_for_des(tmp_path):
     deck = write_deck(tmp_path, **sections, suites={"main": suite}, statistics=PAPER)
     _, whole, said = measured("run", deck, "-o", tmp_path / "whole")
     (tmp_path / "galaxies.fits").unlink()
-    # Without the catalogue, whose reading would hide any growth.
+    print(f"\n{said}\n32 mocks of one sky: {whole:.2f} GB")
+    assert whole <= 3
+
+
+def test_memory_does_not_grow_with_the_mocks(tmp_path):
+    """Without a catalogue, whose reading would hide any growth."""
     peaks = []
     for skies in 1, 10:
         suite = lognormal(skies, 3, S8={"uniform": [0.6, 0.9]})
         deck = write_deck(tmp_path, maps={"nside": 512}, suites={"main": suite}, statistics=PAPER)
         peaks.append(measured("run", deck, "-o", tmp_path / str(skies))[1])
-    print(f"\n{said}\n32 mocks of one sky: {whole:.2f} GB. 3 and 30 mocks: {np.round(peaks, 3)} GB")
-    assert whole <= 3
+    print(f"\n3 and 30 mocks: {np.round(peaks, 3)} GB")
     assert peaks[1] <= 1.03 * peaks[0]
 
 

@@ -139,7 +139,7 @@ class TestRotatedGalaxies:
     def test_one_galaxy_keeps_its_size_and_turns_uniformly(self):
         count = 300_000
         noise = RotatedGalaxies.of(
-            np.arange(count), np.full(count, 0.3), np.ones(count), size=count, a=1, b=0
+            [(np.arange(count), np.full(count, 0.3), np.ones(count))], size=count, a=1, b=0
         )
         q, u = noise.draw(np.random.default_rng(0))
         np.testing.assert_allclose(np.hypot(q, u), 0.3, rtol=1e-5)
@@ -150,7 +150,9 @@ class TestRotatedGalaxies:
         rng = np.random.default_rng(1)
         pixel = rng.permutation(np.repeat([1, 2, 4, 5], [3, 40_000, 250_000, 10]))
         modulus, weight = rng.rayleigh(0.26, len(pixel)), rng.uniform(1, 9, len(pixel))
-        noise = RotatedGalaxies.of(pixel, modulus, weight, size=7, a=0.97, b=0.1)
+        noise = RotatedGalaxies.of(
+            [(pixel[h], modulus[h], weight[h]) for h in np.s_[:9, 9:]], size=7, a=0.97, b=0.1
+        )
         variance = np.zeros(7)
         for p in 1, 2, 4, 5:
             variance[p] = (
@@ -164,12 +166,12 @@ class TestRotatedGalaxies:
         )
 
     def test_without_its_constants_f_keeps_the_catalogues_variance(self):
-        noise = RotatedGalaxies.of(np.arange(3), np.ones(3), np.ones(3), size=4, a=None, b=0)
+        noise = RotatedGalaxies.of([(np.arange(3), np.ones(3), np.ones(3))], size=4, a=None, b=0)
         variance = noise.clustered(np.float32([0.5, 1, 2, 0.01]))[:3] ** 2
         np.testing.assert_allclose(variance, np.array([4, 2, 1]) * 3 / 7, rtol=1e-6)
 
     def test_f_applies_only_with_source_clustering(self):
-        noise = RotatedGalaxies.of(np.arange(5), np.ones(5), np.ones(5), size=5, a=0.5, b=0)
+        noise = RotatedGalaxies.of([(np.arange(5), np.ones(5), np.ones(5))], size=5, a=0.5, b=0)
         for bias, size in (0, 1), (1, 0.5):
             viewing = Viewing(placement=0, sources=[], m=[], source_bias=bias)
             drawn = noise_map(np.ones((1, 3, 5)), viewing, [noise], [np.random.default_rng(0)])
