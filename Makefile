@@ -3,8 +3,9 @@ PYTHON ?= python3
 RANKS ?= 2
 BIN := .venv/bin
 READY := .venv/.ready
+CLUSTER_TESTS := tests/parallel/test_start_up.py tests/parallel/test_stopping.py
 
-.PHONY: demo test test-parallel-hdf5 checks benchmark docs install
+.PHONY: demo test test-mpi checks benchmark docs install
 
 demo: $(READY)
 	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcwl run input_decks/quickstart.toml
@@ -13,10 +14,11 @@ test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(CLUSTER_TESTS))
 
-# The MPI tests again, with the parallel h5py of environment.yml. This needs micromamba.
-test-parallel-hdf5:
+# Those left out above, then all MPI tests with the parallel h5py. This needs micromamba.
+test-mpi: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile $(CLUSTER_TESTS)
 	micromamba create --yes --quiet --prefix $(CURDIR)/.conda --file environment.yml
 	.conda/bin/pip install --quiet --constraint constraints.txt pytest pytest-xdist pyccl
 	.conda/bin/python -c "import h5py; assert h5py.get_config().mpi"

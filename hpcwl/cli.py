@@ -1,5 +1,6 @@
 """The hpcwl command. Heavy modules are imported by the commands that need them."""
 
+import gc
 import re
 import sys
 from collections.abc import Callable
@@ -207,6 +208,7 @@ def measure(
 
 def _on_all_ranks(work: Callable[["Team"], int]) -> NoReturn:
     """Exit with the status of `work`. An error on any rank ends them all."""
+    gc.set_threshold(100_000)  # Imports make millions of objects, and no garbage.
     stopping.listen()
     asked = threads.asked()
     threads.confine_libraries()
@@ -228,4 +230,5 @@ def _on_all_ranks(work: Callable[["Team"], int]) -> NoReturn:
         status = 75
     except Exception as error:
         world.fail(error)
+    gc.freeze()  # Or Python would walk them all again as it exits.
     sys.exit(status)

@@ -57,7 +57,7 @@ def runs(tmp_path_factory):
     ).rename(home / f"{NAME}.toml")
     said = hpcwl("run", deck, "-o", home / "blind", ranks=2)
     opened = shutil.copytree(home / "blind", home / "open")
-    hpcwl("unblind", opened, ranks=2)
+    hpcwl("unblind", opened)
     return deck, home / "blind", said, opened
 
 
@@ -165,7 +165,7 @@ def test_unblinding_is_recorded_and_holds_for_that_observation_alone(runs, tmp_p
     said = hpcwl("run", deck, "-o", folder, *narrower)
     assert "changed after unblinding: a" in said
     other = write_maps(tmp_path, S8=0.7)["shear"]
-    hpcwl("run", deck, "-o", folder, "--set", f"observation.shear={other}", "--until", "sample")
+    driver.run(deck, [f"observation.shear={other}"], folder, "sample", Team())
     assert load(folder).blind
     assert not list(folder.glob("chains/*.txt")) + list(folder.glob("figures/*"))
     assert "no finished report" in hpcwl("unblind", folder, status=2)

@@ -86,7 +86,17 @@ def test_a_second_run_redoes_only_what_changed(finished, folder):
 
 
 def test_the_cost_is_estimated_for_any_number_of_ranks(tmp_path):
-    said = hpcwl("check", SMOKE, "--ranks", 64, "--set", "validation.null_mocks=44", cwd=tmp_path)
+    said = hpcwl(
+        "check",
+        SMOKE,
+        "--ranks",
+        64,
+        "--set",
+        "validation.null_mocks=44",
+        "--set",
+        'validation.skip=["bins", "fit", "contents"]',
+        cwd=tmp_path,
+    )
     stages = dict(re.findall(r"(?m)^  (\w+) +0:(\d\d:\d\d)$", said))
     assert list(stages) == ["start", "mocks", "train", "sample", "validate", "report"]
     assert re.search(

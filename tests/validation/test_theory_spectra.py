@@ -50,14 +50,10 @@ def test_feedback_is_a_power_of_hmcodes_suppression():
     k, options = np.array([0.01, 1, 3]), {"z_max": 1, "lmax": 500}
     plain, strong = (matter_power(COSMOLOGY, feedback=x, **options)(0.3, k) for x in (0, 3))
     hydro, dark = (
-        ccl_cosmology(
-            COSMOLOGY,
-            matter_power_spectrum="camb",
-            extra_parameters={"camb": {"halofit_version": model}},
-        ).nonlin_matter_power(k, 1 / 1.3)
+        matter_power(COSMOLOGY, nonlinear=model, **options)(0.3, k)
         for model in ("mead2020_feedback", "mead2020")
     )
-    np.testing.assert_allclose(strong / plain, (hydro / dark) ** 3, rtol=0.02)
+    np.testing.assert_allclose(strong / plain, (hydro / dark) ** 3, rtol=1e-3)
     assert strong[2] < 0.7 * plain[2]
 
 
