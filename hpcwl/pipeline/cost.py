@@ -8,32 +8,23 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from hpcwl import threads
-from hpcwl.deck.suites import ShellSuite
+from hpcwl.deck.suites import Lognormal, ShellSuite
 from hpcwl.formats import store
+from hpcwl.pipeline.flat_survey import FlatSurvey
 from hpcwl.pipeline.mocks import Batch, batches, by_sky, measured, parts_for_memory
 from hpcwl.pipeline.plan import Plan
-from hpcwl.pipeline.rehearsal import Rehearsal, rehearse
+from hpcwl.pipeline.rehearsal import Rehearsal, SuiteCost, rehearse
 from hpcwl.pipeline.resume import planned_contents
 from hpcwl.pipeline.sky_files import shell_count
 from hpcwl.pipeline.suites import BASELINE, SuitePlan
 
 _SAMPLE_S = 3.0  # Each suite is timed on further skies for this long.
 _MOST_SKIES, _MOCKS_TIMED = 8, 4
-
-
-@dataclass(frozen=True)
-class SuiteCost:
-    """Seconds: a rank's first sky pays `setup`, and a batch `sky` plus `mock` for each row."""
-
-    setup: float
-    sky: float
-    mock: float
 
 
 @dataclass(frozen=True)
@@ -122,7 +113,7 @@ def estimate(plan: Plan) -> Estimate:
             suites[suite.name], example = _time_suite(plan, suite)
     mocks_bytes = peak_bytes()
     with tempfile.TemporaryDirectory() as scratch:
-        later = rehearse(plan, example, Path(scratch))
+        later = rehearse(plan, example, suites, Path(scratch))
     return Estimate(plan, start_s, suites, mocks_bytes, later, peak_bytes())
 
 
@@ -132,9 +123,9 @@ def _time_suite(plan: Plan, suite: SuitePlan) -> tuple[SuiteCost, np.ndarray]:
         suite = replace(suite, options=suite.options.model_copy(update={"cache": None}))
     whole = by_sky(suite, np.arange(len(suite.index)))
     skies: Iterator[Batch] = (whole[number % len(whole)] for number in range(2 + _MOST_SKIES))
-    start = time.monotonic()
+    start = _clock(suite)
     _, example = next(measured(plan, Batch(suite, next(skies).rows[:1])))
-    first = time.monotonic() - start
+    first = _clock(suite) - start
     lone, full, deadline = [], [], time.monotonic() + _SAMPLE_S
     for sky, other in zip(skies, skies, strict=False):
         rows = np.array_split(other.rows, parts_for_memory(plan, len(other.rows)))[0]
@@ -151,8 +142,20 @@ def _time_suite(plan: Plan, suite: SuitePlan) -> tuple[SuiteCost, np.ndarray]:
 
 def _seconds(plan: Plan, batch: Batch) -> float:
     """The first mock pays for the sky, and the next few stand for the rest."""
-    draws = batch.suite.options.draws
-    count = 1 + -(-_MOCKS_TIMED // draws) * draws if draws <= 4 * _MOCKS_TIMED else 1 + _MOCKS_TIMED
-    start = time.monotonic()
-    ends = [time.monotonic() - start for _ in islice(measured(plan, batch), count)]
+    # The draws of a flat placement are made together, so whole placements are timed.
+    together = batch.suite.options.draws if isinstance(plan.survey, FlatSurvey) else 1
+    start, ends = _clock(batch.suite), []
+    for number, _ in enumerate(measured(plan, batch)):
+        ends.append(_clock(batch.suite) - start)
+        if (
+            number
+            and not number % together
+            and (number >= _MOCKS_TIMED or ends[-1] > ends[0] + _SAMPLE_S)
+        ):
+            break
     return ends[0] + (len(batch.rows) - 1) * (ends[-1] - ends[0]) / max(len(ends) - 1, 1)
+
+
+def _clock(suite: SuitePlan) -> float:
+    """Processor time does not mind a busy login node, but misses the wait for files."""
+    return time.process_time() if isinstance(suite.options, Lognormal) else time.monotonic()

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,7 +27,17 @@ if TYPE_CHECKING:
 # A job of one kind is run this often; the others take the mean time and the last result.
 _TIMED_OF_A_KIND = 2
 _USUAL_EPOCHS = 40
+_UNDRAWN = None  # Of a study that is not rehearsed. Those have twice the usual panels.
 _SIGNAL, _NOISE, _NOISE_AXES = 0.12, 0.05, 8
+
+
+@dataclass(frozen=True)
+class SuiteCost:
+    """Seconds: a rank's first sky pays `setup`, and a batch `sky` plus `mock` for each row."""
+
+    setup: float
+    sky: float
+    mock: float
 
 
 @dataclass
@@ -43,9 +53,9 @@ class Work:
 
     @contextmanager
     def everywhere(self, times: int = 1) -> Iterator[None]:
-        start = time.monotonic()
+        start = time.process_time()
         yield
-        self.on_each_rank += times * (time.monotonic() - start)
+        self.on_each_rank += times * (time.process_time() - start)
 
 
 @dataclass(frozen=True)
@@ -68,14 +78,14 @@ class _Sampler:
         """A result of this kind. The job's time goes into the pool for `times` like it."""
         seconds = self._seconds.setdefault(kind, [])
         if len(seconds) < _TIMED_OF_A_KIND and sum(seconds) < 3:
-            start, self.spared_s = time.monotonic(), 0.0
+            start, self.spared_s = time.process_time(), 0.0
             self._results[kind] = job()
-            seconds.append(time.monotonic() - start + self.spared_s)
+            seconds.append(time.process_time() - start + self.spared_s)
         pool += [float(np.mean(seconds))] * times
         return self._results[kind]
 
 
-def rehearse(plan: Plan, example: Floats, path: Path) -> Rehearsal:
+def rehearse(plan: Plan, example: Floats, costs: Mapping[str, SuiteCost], path: Path) -> Rehearsal:
     """`example` is a real vector, and `path` an empty folder."""
     if not plan.analyses:
         return Rehearsal({}, 0)
@@ -99,7 +109,7 @@ def rehearse(plan: Plan, example: Floats, path: Path) -> Rehearsal:
         from hpcwl.pipeline.report import corners
         from hpcwl.pipeline.studies.base import Evidence
     evidence = Evidence(few, folder, vectors, observed, False)
-    items = [*corners(evidence), *_validate(evidence, stands_for, stages["validate"])]
+    items = [*corners(evidence), *_validate(evidence, stands_for, costs, stages["validate"])]
     _draw(items, stands_for, path, stages["report"])
     size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     return Rehearsal(stages, size * len(plan.analyses) // len(few.analyses))
@@ -168,15 +178,17 @@ def _train(plan: Plan, few: Plan, vectors: Singles, folder: RunFolder, work: Wor
 
 def _briefly(job: Callable[..., Weights], epochs: int, sampler: _Sampler) -> Weights:
     """A compressor's network takes minutes, so two epochs stand for all."""
-    start = time.monotonic()
+    start = time.process_time()
     job(epochs=0)
-    middle, weights = time.monotonic(), job(epochs=2)
-    trained = time.monotonic() - middle
+    middle, weights = time.process_time(), job(epochs=2)
+    trained = time.process_time() - middle
     sampler.spared_s = (trained - (middle - start)) * epochs / 2 - trained
     return weights
 
 
-def _validate(evidence: "Evidence", stands_for: Counter[str], work: Work) -> list[Any]:
+def _validate(
+    evidence: "Evidence", stands_for: Counter[str], costs: Mapping[str, SuiteCost], work: Work
+) -> list[Any]:
     from hpcwl.pipeline.validate import smallest_p_of, stored_parts, studies
 
     sampler, done = _Sampler(), {}
@@ -190,6 +202,13 @@ def _validate(evidence: "Evidence", stands_for: Counter[str], work: Work) -> lis
         ]
     for study in made:
         times = stands_for[study.analysis] or 1
+        if loads := study.mock_loads():  # Those have been timed already.
+            for file, (suite, skies, mocks) in zip(stored_parts(study), loads, strict=True):
+                if file not in done:
+                    pool.append(skies * costs[suite].sky + mocks * costs[suite].mock)
+                done[file] = {}
+            items.append(_UNDRAWN)
+            continue
         for file, job in (parts := stored_parts(study)).items():
             if file not in done:
                 sizes = tuple(len(x.rows) for x in getattr(job, "args", ()) if hasattr(x, "rows"))
@@ -210,3 +229,4 @@ def _draw(items: Sequence[Any], stands_for: Counter[str], path: Path, work: Work
         _Sampler()(
             None, partial(save_picture, picture, path, ""), pool, stands_for[picture.analysis] or 1
         )
+    pool += [2 * float(np.mean(pool))] * items.count(_UNDRAWN)

@@ -1,6 +1,7 @@
 """Galaxies summed into HEALPix pixels, a part of the catalogue at a time."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import ducc0
 import numpy as np
@@ -10,6 +11,9 @@ from hpcwl import compiled
 from hpcwl.arrays import Flags, Floats, Ints, Singles
 from hpcwl.survey.noise import RotatedGalaxies
 from hpcwl.survey.shapes import Galaxies
+
+# Galaxies are kept in arrays this long, because the C library gives only large ones back.
+_JOINED = 9_000_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class PixelledBin:
     nside: int
     keep_galaxies: bool  # For rotating them later.
     totals: Floats = field(default_factory=lambda: np.zeros(3))
-    parts: list[tuple[NDArray[np.int32], Singles, Singles]] = field(default_factory=list)
+    parts: list[tuple[np.ndarray, ...]] = field(default_factory=list)  # Pixel, |e| and weight.
 
     def __post_init__(self) -> None:
         # Fine pixels hold few galaxies, so single precision suffices where memory matters.
@@ -58,6 +62,9 @@ class PixelledBin:
         self.totals += part.totals
         if self.keep_galaxies:
             self.parts.append((part.pixel, abs(part.e), part.weight))
+            loose = list(takewhile(lambda one: len(one[0]) < _JOINED, self.parts[::-1]))[::-1]
+            if sum(len(one[0]) for one in loose) >= _JOINED:
+                self.parts[-len(loose) :] = [tuple(map(np.concatenate, zip(*loose, strict=True)))]
 
     @property
     def observed(self) -> Flags:
@@ -74,9 +81,10 @@ class PixelledBin:
         position[pixels] = np.arange(len(pixels))
         response, kept = np.float32(self._response(extra_m)), []
         while self.parts:
-            pixel, modulus, weight = self.parts.pop(0)
-            inside = (pixel := position[pixel]) >= 0
-            kept.append((pixel[inside], modulus[inside] / response, weight[inside]))
+            pieces = (np.array_split(column, 16) for column in self.parts.pop(0))
+            for pixel, modulus, weight in zip(*pieces, strict=True):
+                inside = (pixel := position[pixel]) >= 0
+                kept.append((pixel[inside], modulus[inside] / response, weight[inside]))
         return RotatedGalaxies.of(kept, size=len(pixels), a=a, b=b)
 
     def _response(self, extra_m: float) -> float:

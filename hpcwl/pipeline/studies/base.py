@@ -73,6 +73,10 @@ class Study(ABC):
     def parts(self) -> list[Part]:
         return []
 
+    def mock_loads(self) -> list[tuple[str, int, int]]:
+        """If its parts make maps: for each, a suite and how many skies and mocks it costs."""
+        return []
+
     @abstractmethod
     def conclude(self, found: list[Weights], smallest_p: float) -> Iterator[Item]:
         """Checks, rows of tables and pictures, from the arrays of its parts."""

@@ -62,6 +62,12 @@ class Nulls(Study):
             ),
         ]
 
+    def mock_loads(self) -> list[tuple[str, int, int]]:
+        suite = self.mocks.suite
+        return [
+            (suite.suite, 1, n) for n in (3, *(len(b.rows) for b in by_sky(suite, self.mocks.rows)))
+        ]
+
     def _observation(self) -> Weights:
         maps = self.evidence.maps
         return self.measured(maps) | {"vector": self.evidence.plan.vector.measure(maps)}

@@ -44,6 +44,9 @@ class Maps(Study):
     def parts(self) -> list[Part]:
         return [((self.evidence.maps_digest,), self._joined)]
 
+    def mock_loads(self) -> list[tuple[str, int, int]]:
+        return [(next(iter(self.evidence.plan.suites.values())).suite, 1, 1)]
+
     def _joined(self) -> Weights:
         maps, layout = self.evidence.maps, self.layout
         if isinstance(maps, FlatMaps):
@@ -107,6 +110,9 @@ class Contents(Study):
     def parts(self) -> list[Part]:
         source = self.evidence.digest_of(self.mocks)
         return [((source, number), partial(self._noise, number)) for number in range(_NOISE_PARTS)]
+
+    def mock_loads(self) -> list[tuple[str, int, int]]:
+        return [(self.mocks.suite.suite, 0, _NOISE_DRAWS // 2)] * _NOISE_PARTS
 
     def _noise(self, number: int) -> Weights:
         plan = self.evidence.plan
