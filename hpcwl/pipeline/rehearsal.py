@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # A job of one kind is run this often; the others take the mean time and the last result.
 _TIMED_OF_A_KIND = 2
 _USUAL_EPOCHS = 40
+_UNDRAWN_BYTES = 1 << 20
 _UNDRAWN = None  # Of a study that is not rehearsed. Those have twice the usual panels.
 _SIGNAL, _NOISE, _NOISE_AXES = 0.12, 0.05, 8
 
@@ -111,8 +112,9 @@ def rehearse(plan: Plan, example: Floats, costs: Mapping[str, SuiteCost], path: 
     evidence = Evidence(few, folder, vectors, observed, False)
     items = [*corners(evidence), *_validate(evidence, stands_for, costs, stages["validate"])]
     _draw(items, stands_for, path, stages["report"])
-    size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-    return Rehearsal(stages, size * len(plan.analyses) // len(few.analyses))
+    files = [*path.rglob("*.*"), *path.rglob("*.png")]  # The page holds each picture again.
+    size = sum(file.stat().st_size for file in files) * len(plan.analyses) // len(few.analyses)
+    return Rehearsal(stages, size + _UNDRAWN_BYTES * items.count(_UNDRAWN))
 
 
 def _made_up(plan: Plan, example: Floats) -> Singles:
@@ -191,7 +193,8 @@ def _validate(
 ) -> list[Any]:
     from hpcwl.pipeline.validate import smallest_p_of, stored_parts, studies
 
-    sampler, done = _Sampler(), {}
+    sampler = _Sampler()
+    done: dict[str, Weights] = {}
     items: list[Any] = []
     pool = work.new_pool()
     with work.everywhere():
