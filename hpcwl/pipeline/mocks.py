@@ -99,16 +99,18 @@ def parts_for_memory(plan: Plan, mocks: int) -> int:
 
 
 def batches(plan: Plan, finished: Flags, ranks: int) -> list[Batch]:
-    """Whole skies while they keep all ranks busy; the last few are shared out by placement."""
-    skies = []
+    """Whole skies while they keep all ranks busy; each suite's last few are shared by placement."""
+    by_suite: dict[str, list[Batch]] = {}
     for suite in plan.suites.values():
-        skies += by_sky(suite, np.flatnonzero(~finished[plan.store_rows(suite)]))
-    left_over = len(skies) % ranks
+        rows = np.flatnonzero(~finished[plan.store_rows(suite)])
+        by_suite.setdefault(suite.suite, []).extend(by_sky(suite, rows))
     shared = []
-    for number, sky in enumerate(skies):
-        sharers = ranks // left_over if number >= len(skies) - left_over else 1
-        parts = min(len(sky.rows), max(sharers, parts_for_memory(plan, len(sky.rows))))
-        shared += [Batch(sky.suite, rows) for rows in np.array_split(sky.rows, parts)]
+    for skies in by_suite.values():
+        left_over = len(skies) % ranks
+        for number, sky in enumerate(skies):
+            sharers = ranks // left_over if number >= len(skies) - left_over else 1
+            parts = min(len(sky.rows), max(sharers, parts_for_memory(plan, len(sky.rows))))
+            shared += [Batch(sky.suite, rows) for rows in np.array_split(sky.rows, parts)]
     return shared
 
 
