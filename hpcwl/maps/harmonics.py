@@ -1,48 +1,87 @@
 """Spherical harmonic transforms of HEALPix RING maps, on ducc0.
 
-Transforms are in single precision on one thread. Analysis is by equal-area quadrature, which
-is accurate up to l = 2 nside. Shear is (Q, U) with HEALPix signs: a mass peak has positive E.
+Transforms are in single precision, by way of the fewer rings of `rings.py`. Analysis is by
+equal-area quadrature, which is accurate up to l = 2 nside. Shear is (Q, U) with HEALPix signs:
+a mass peak has positive E.
 """
 
+import math
 import warnings
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 import ducc0
 import numpy as np
 
 from hpcwl import compiled, threads
 from hpcwl.arrays import Alm, Floats, Ints, Singles
+from hpcwl.maps.rings import Legendre, Rings
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Band:
-    """Consecutive HEALPix rings. A map on a band holds the pixels from `start` to `stop`."""
+    """Consecutive HEALPix rings. A map on a band holds `size` pixels from `start` on."""
 
     nside: int
-    start: int
-    stop: int
-    theta: Floats
-    layout: dict[str, np.ndarray]  # The nphi, phi0 and ringstart that ducc0 takes.
+    first: int
+    end: int  # Rings count from 0, and this one is left out.
 
     @classmethod
-    def covering(cls, nside: int, pixels: Ints) -> "Band":
-        """The fewest rings that hold these pixels."""
-        rings = ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
-        starts = rings["ringstart"].astype(np.int64)
-        first, last = np.searchsorted(starts, [pixels.min(), pixels.max()], side="right") - 1
-        kept = {name: values[first : last + 1] for name, values in rings.items()}
-        kept["ringstart"] = kept["ringstart"] - kept["ringstart"][0]
-        stop = int(starts[last]) + int(kept["nphi"][-1])
-        return cls(nside, int(starts[first]), stop, kept.pop("theta"), kept)
+    def covering(cls, nside: int, pixels: Ints, margin: int = 0) -> "Band":
+        """The rings that hold these pixels, and `margin` more on each side."""
+        starts = _ring_table(nside)["ringstart"].astype(np.int64)
+        after_first, end = np.searchsorted(starts, [pixels.min(), pixels.max()], side="right")
+        return cls(
+            nside, max(int(after_first) - 1 - margin, 0), min(int(end) + margin, len(starts))
+        )
 
     @classmethod
     def whole(cls, nside: int) -> "Band":
-        return cls.covering(nside, np.array([0, 12 * nside**2 - 1]))
+        return cls(nside, 0, 4 * nside - 1)
+
+    @property
+    def start(self) -> int:
+        return int(self._own("ringstart")[0])
 
     @property
     def size(self) -> int:
-        return self.stop - self.start
+        return int(self._own("nphi").sum())
+
+    @property
+    def theta(self) -> Floats:
+        return self._own("theta")
+
+    def rings(self, lmax: int) -> Rings:
+        return _rings(self, lmax)
+
+    def to_pixels(self, values: Legendre, turn: float = 0.0, out: Singles | None = None) -> Singles:
+        """Maps (fields, pixels) from (fields, the band's rings, m), `turn` radians further east."""
+        return ducc0.sht.leg2map(leg=values, map=out, **self._layout(turn))
+
+    def from_pixels(self, maps: Singles, lmax: int) -> Legendre:
+        return ducc0.sht.map2leg(map=maps, mmax=lmax, **self._layout(0.0))
+
+    def _layout(self, turn: float) -> dict[str, Any]:
+        return {
+            "nphi": self._own("nphi"),
+            "phi0": self._own("phi0") + turn,
+            "ringstart": self._own("ringstart") - np.uint64(self.start),
+            "nthreads": threads.count,
+        }
+
+    def _own(self, name: str) -> np.ndarray:
+        return _ring_table(self.nside)[name][self.first : self.end]
+
+
+@cache
+def _ring_table(nside: int) -> dict[str, np.ndarray]:
+    return ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
+
+
+@lru_cache(maxsize=8)
+def _rings(band: Band, lmax: int) -> Rings:
+    return Rings(band.theta, lmax)
 
 
 def check_band_limit(nside: int, lmax: int) -> None:
@@ -59,37 +98,40 @@ def check_band_limit(nside: int, lmax: int) -> None:
         )
 
 
-@lru_cache(maxsize=16)
-def degrees(lmax: int) -> Ints:
-    """The l of each coefficient. Those with m = 0 come first."""
-    return np.concatenate([np.arange(m, lmax + 1) for m in range(lmax + 1)])
-
-
 def filtered(alm: Alm, window: Floats) -> Alm:
-    """Multiply by a function of l, given from 0 to lmax."""
-    return alm * window.astype(np.float32)[degrees(len(window) - 1)]
+    """Multiply by a function of l, given from 0 on, and leave out the l beyond its end."""
+    given = (math.isqrt(8 * alm.shape[-1] + 1) - 3) // 2
+    rows = np.ascontiguousarray(alm, np.complex64).reshape(-1, alm.shape[-1]).view(np.float32)
+    out = _filtered(rows, np.repeat(window.astype(np.float32), 2), given)
+    return out.view(np.complex64).reshape(*alm.shape[:-1], -1)
 
 
-def synthesise(alm: Alm, lmax: int, band: Band, out: Singles | None = None) -> Singles:
+@compiled.kernel()
+def _filtered(pairs: Singles, window: Singles, given: int) -> Singles:
+    count = len(window) // 2
+    out = np.empty((len(pairs), count * (count + 1)), np.float32)
+    for field in range(len(pairs)):
+        for m in range(count):
+            source = pairs[field, m * (2 * given + 3 - m) :]
+            target, factors = out[field, m * (2 * count + 1 - m) :], window[2 * m :]
+            for i in range(len(factors)):
+                target[i] = source[i] * factors[i]
+    return out
+
+
+def synthesise(alm: Alm, lmax: int, band: Band) -> Singles:
     """The scalar map of one set of coefficients."""
-    target = None if out is None else out[None]
-    return ducc0.sht.synthesis(
-        alm=alm[None],
-        lmax=lmax,
-        spin=0,
-        map=target,
-        theta=band.theta,
-        nthreads=threads.count,
-        **band.layout,
-    )[0]
+    return on_pixels(band.rings(lmax).synthesise(alm), band)
+
+
+def on_pixels(values: Legendre, band: Band) -> Singles:
+    """The map of one scalar field, given on the band's `rings`."""
+    return band.to_pixels(band.rings(values.shape[-1] - 1).interpolate(values[None]))[0]
 
 
 def analyse(maps: Singles, lmax: int, band: Band) -> Alm:
     """Coefficients of a scalar map (1, pixels), or E and B of a shear map (2, pixels)."""
-    spin = 2 * (len(maps) - 1)
-    alm = ducc0.sht.adjoint_synthesis(
-        map=maps, lmax=lmax, spin=spin, theta=band.theta, nthreads=threads.count, **band.layout
-    )
+    alm = band.rings(lmax).analyse(band.from_pixels(maps, lmax))
     alm *= np.float32(np.pi / (3 * band.nside**2))
     return alm
 
@@ -119,25 +161,26 @@ def kaiser_squires(shear: Singles, lmax: int, band: Band) -> Alm:
 def gaussian_alm(spectrum: Floats, rng: np.random.Generator) -> Alm:
     """Draw a real Gaussian field with the given C_l."""
     lmax = len(spectrum) - 1
-    alm = rng.standard_normal(2 * len(degrees(lmax)), dtype=np.float32).view(np.complex64)
+    alm = rng.standard_normal((lmax + 1) * (lmax + 2), dtype=np.float32).view(np.complex64)
     alm[: lmax + 1] = alm[: lmax + 1].real * np.float32(np.sqrt(2))
     return filtered(alm, np.sqrt(spectrum / 2))
 
 
-@compiled.kernel()
+@compiled.kernel(fastmath=True)
 def summed_power(alm: Alm, lmax: int) -> Floats:
     """(2l + 1) C_l of every pair of fields, as (fields, fields, lmax + 1)."""
-    power = np.zeros((len(alm), len(alm), lmax + 1))
-    for a in range(len(alm)):
-        for b in range(a + 1):
-            start = 0
-            for m in range(lmax + 1):
-                first, second, total = alm[a, start:], alm[b, start:], power[a, b, m:]
-                copies = 2.0 if m else 1.0
+    pairs, sums = alm.view(np.float32), np.zeros((len(alm), len(alm), 2 * lmax + 2))
+    for m in range(lmax + 1):
+        start, copies = m * (2 * lmax + 3 - m), 2.0 if m else 1.0
+        for a in range(len(alm)):
+            for b in range(a + 1):
+                first, second, total = pairs[a, start:], pairs[b, start:], sums[a, b, 2 * m :]
                 for i in range(len(total)):
-                    x, y = np.complex128(first[i]), np.complex128(second[i])
-                    total[i] += copies * (x.real * y.real + x.imag * y.imag)
-                start += len(total)
+                    total[i] += copies * np.float64(first[i]) * np.float64(second[i])
+    power = np.empty((len(alm), len(alm), lmax + 1))
+    for a in range(len(alm)):
+        for b in range(len(alm)):
             for l in range(lmax + 1):
-                power[b, a, l] = power[a, b, l]
+                both = sums[max(a, b), min(a, b)]
+                power[a, b, l] = both[2 * l] + both[2 * l + 1]
     return power

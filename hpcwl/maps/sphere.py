@@ -13,6 +13,10 @@ from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
 from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import nside_of, pixel_arcmin
 from hpcwl.maps.patches import Tiling, patch_side, tile
+from hpcwl.maps.rings import Legendre
+
+# Convergence leaks out of the footprint, but at small scales hardly beyond this margin.
+_MARGIN_RINGS = 28
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,7 +30,7 @@ class SphereLayout(Layout):
 
     @cached_property
     def band(self) -> Band:
-        return Band.covering(self.nside, self.pixels)
+        return Band.covering(self.nside, self.pixels, _MARGIN_RINGS)
 
     @cached_property
     def in_band(self) -> Ints:
@@ -60,9 +64,12 @@ class SphereLayout(Layout):
         """One scalar field's values at the footprint's pixels."""
         return harmonics.synthesise(alm, self.lmax, self.band).take(self.in_band)
 
-    def patches(self, alm: Alm) -> Singles:
-        """Patches (maps, count, side, side) of scalar fields (maps, n)."""
-        return np.stack([self.tiling.cut(self.on_footprint(one)) for one in alm])
+    def on_rings(self, alm: Alm) -> Legendre:
+        return self.band.rings(self.lmax).synthesise(alm)
+
+    def patches(self, values: Legendre) -> Singles:
+        """Patches (count, side, side) of one scalar field, from what `on_rings` gives."""
+        return self.tiling.cut(harmonics.on_pixels(values, self.band).take(self.in_band))
 
     def from_shear(self, shear: Singles) -> dict[Mode, Alm]:
         """Convergence coefficients (bins, n) of shear (bins, 2, footprint pixels)."""
@@ -91,6 +98,7 @@ class SphereMaps(MassMaps):
 
     layout: SphereLayout
     alm: dict[Mode, Alm]
+    _on_rings: dict[Mode, list[Legendre]] = field(default_factory=dict, init=False)
     _patches: dict[Mode, Singles] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -107,9 +115,14 @@ class SphereMaps(MassMaps):
     def arrays(self) -> list[np.ndarray]:
         return list(self.alm.values())
 
+    def on_rings(self, mode: Mode) -> list[Legendre]:
+        if mode not in self._on_rings:  # One transform of each bin serves all statistics.
+            self._on_rings[mode] = [*map(self.layout.on_rings, self.alm[mode])]
+        return self._on_rings[mode]
+
     def patches(self, mode: Mode) -> list[Singles]:
         if mode not in self._patches:  # Cut once for all statistics.
-            self._patches[mode] = self.layout.patches(self.alm[mode])
+            self._patches[mode] = np.stack([*map(self.layout.patches, self.on_rings(mode))])
         return [self._patches[mode]]
 
     def band_powers(self, mode: Mode, edges: Ints) -> Floats:

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from hpcwl import threads
 from hpcwl.arrays import Alm, Flags, Floats, Ints, Singles
-from hpcwl.maps.harmonics import Band, filtered, shear_per_convergence
+from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import regrade
 
 Euler = tuple[float, float, float]
@@ -116,13 +116,8 @@ class SkyViewer:
             for quarters, mirrored in {(p.shift_deg // 90, p.mirrored) for p in placements}
         }
 
-    def views(
-        self, alm: Alm, wanted: Iterable[int], *, scalar: bool
-    ) -> Iterator[tuple[int, Singles]]:
-        """Yield (placement number, rows of Q, U and the field), in any order.
-
-        The last row is left zero unless `scalar` is set, which saves a transform.
-        """
+    def views(self, alm: Alm, wanted: Iterable[int]) -> Iterator[tuple[int, Singles]]:
+        """Yield (placement number, rows of Q, U and the field), in any order."""
 
         def frame(number: int) -> tuple[Euler, int]:
             return self.placements[number].turn, self.placements[number].shift_deg % 90
@@ -133,30 +128,14 @@ class SkyViewer:
                 if turn == _NO_TURN
                 else ducc0.sht.rotate_alm(alm, self.lmax, *turn, threads.count)
             )
-            legendre = self._legendre(turned, scalar)
+            values = self._band.rings(self.lmax).shear_and_field(turned)
             for offset_deg, numbers in groupby(same_turn, lambda n: frame(n)[1]):
-                layout = self._band.layout | {
-                    "phi0": self._band.layout["phi0"] + np.radians(offset_deg)
-                }
-                maps = [
-                    row
-                    for leg in legendre
-                    for row in ducc0.sht.leg2map(leg=leg, nthreads=threads.count, **layout)
-                ]
+                maps = self._band.to_pixels(values, np.radians(offset_deg))
                 for number in numbers:
                     yield number, self._gather(maps, self.placements[number])
 
-    def _legendre(self, alm: Alm, scalar: bool) -> list[Alm]:
-        common = {"lmax": self.lmax, "theta": self._band.theta, "nthreads": threads.count}
-        e_mode = filtered(alm, shear_per_convergence(self.lmax))
-        parts = [ducc0.sht.alm2leg(alm=e_mode[None], spin=2, mode="GRAD_ONLY", **common)]
-        return [*parts, ducc0.sht.alm2leg(alm=alm[None], spin=0, **common)] if scalar else parts
-
-    def _gather(self, maps: list[Singles], placement: Placement) -> Singles:
-        source = self._sources[placement.shift_deg // 90, placement.mirrored]
-        view = np.zeros((3, len(source)), np.float32)
-        for target, values in zip(view, maps, strict=False):
-            values.take(source, out=target, mode="clip")
+    def _gather(self, maps: Singles, placement: Placement) -> Singles:
+        view = maps.take(self._sources[placement.shift_deg // 90, placement.mirrored], axis=1)
         if placement.mirrored:
             view[1] *= -1
         return view

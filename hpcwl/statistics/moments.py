@@ -1,6 +1,6 @@
 """Second and third moments of top-hat smoothed maps: Gatti et al. (2023), eqs. 5 to 8."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
@@ -12,19 +12,16 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy.special import j1, legendre_p_all
 
-from hpcwl import compiled, threads
-from hpcwl.arrays import Alm, Floats, Ints, Singles
+from hpcwl.arrays import Floats, Singles
 from hpcwl.maps import harmonics
 from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
 from hpcwl.maps.flat import FlatLayout, FlatMaps
-from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import nside_of
-from hpcwl.maps.sphere import SphereMaps
+from hpcwl.maps.sphere import SphereLayout, SphereMaps
 from hpcwl.options import Distinct
 from hpcwl.statistics.base import Entry, Label, Statistic, numbered
+from hpcwl.statistics.triples import sphere_triples, triples
 
-# Values of l theta. A top hat has its third zero at the last, and little power beyond it.
-_NEEDS_PIXELS, _NEEDS_MORE_RINGS, _THIRD_ZERO = 3.2, 7.5, 10.2
 _LARGEST_ARCMIN = 5400
 _PAPER_ARCMIN = 8.2, 13.1, 21.0, 33.6, 54.0, 86.0, 138.0, 221.0
 
@@ -57,44 +54,38 @@ def moments(
     harmonics.check_band_limit(nside, lmax)
     # Cubes of maps in very small or large units would leave the range of single precision.
     unit = np.where(np.ptp(values, axis=1) > 0, np.ptp(values, axis=1), 1.0)
-    band = Band.whole(nside)
-    alm = np.stack([harmonics.analyse_scalar(one, lmax, band) for one in values / unit[:, None]])
-    out = moments_of_alm(alm, None, scales_arcmin, lmax, band, exact=exact)
+    layout = SphereLayout(
+        nside=nside, lmax=lmax, pixels=np.arange(12 * nside**2), densities=(), exact=exact
+    )
+    alm = [
+        harmonics.analyse_scalar(x / u, lmax, layout.band)
+        for x, u in zip(values, unit, strict=True)
+    ]
+    out = sphere_moments(
+        SphereMaps(layout=layout, alm={"E": np.stack(alm)}), None, "E", scales_arcmin
+    )
     return MomentValues(
         np.einsum("abs,a,b->abs", out.second, unit, unit),
         np.einsum("abcs,a,b,c->abcs", out.third, unit, unit, unit),
     )
 
 
-def moments_of_alm(
-    alm: Alm,
-    noise: Alm | None,
-    scales_arcmin: Sequence[float],
-    lmax: int,
-    sphere: Band,
-    *,
-    exact: bool,
+def sphere_moments(
+    maps: SphereMaps, noise: SphereMaps | None, mode: Mode, scales_arcmin: Sequence[float]
 ) -> MomentValues:
-    """Moments of fields (bins, n), less the three <kappa N N> terms if `noise` is given."""
+    """Full-sky moments, less the three <kappa N N> terms if `noise` is given."""
+    lmax = maps.layout.lmax
     windows = np.array([top_hat(float(scale), lmax) for scale in scales_arcmin])
-    second = np.einsum("abl,sl->abs", harmonics.summed_power(alm, lmax), windows**2) / (4 * np.pi)
-    fields = alm if noise is None else np.concatenate([alm, noise])
-    third = []
-    for scale, window in zip(scales_arcmin, windows, strict=True):
-        radius = np.radians(scale / 60)
-        # With much power left at lmax, cubes alias on HEALPix too, so no other grid agrees.
-        if exact or lmax * radius < _NEEDS_PIXELS:
-            smoothed, weights = _on_pixels(fields, window, sphere)
-        else:
-            smoothed, weights = _on_small_grid(fields, window, radius)
-        third.append(_third(smoothed, weights, len(alm)))
-    return MomentValues(second, np.stack(third, axis=-1))
+    power = harmonics.summed_power(maps.alm[mode], lmax)
+    second = np.einsum("abl,sl->abs", power, windows**2) / (4 * np.pi)
+    radii = np.radians(np.array(scales_arcmin) / 60)
+    return MomentValues(second, sphere_triples(maps, noise, mode, windows, radii))
 
 
 def flat_moments(
     maps: FlatMaps, noise: FlatMaps | None, mode: Mode, scales_arcmin: Sequence[float]
 ) -> MomentValues:
-    """As `moments_of_alm`, with sums over whole periodic fields divided by the observed area."""
+    """As `sphere_moments`, with sums over whole periodic fields divided by the observed area."""
     layout, bins = maps.layout, maps.layout.bins
     second, third = (np.zeros((*[bins] * order, len(scales_arcmin))) for order in (2, 3))
     stacks = zip(*(one.patches(mode) for one in (maps, noise) if one), strict=True)
@@ -107,13 +98,8 @@ def flat_moments(
             second[..., index] += weights[0] * np.einsum(
                 "ayx,byx", *[smoothed[:bins]] * 2, dtype=float
             )
-            third[..., index] += _third(smoothed, weights, bins)
+            third[..., index] += triples(smoothed, weights, bins)
     return MomentValues(second, third)
-
-
-def _third(smoothed: Singles, weights: Floats, bins: int) -> Floats:
-    part = _pair_times_field(smoothed, weights, bins)
-    return part + part.transpose(0, 2, 1) + part.transpose(2, 0, 1)
 
 
 @lru_cache(maxsize=64)
@@ -130,60 +116,6 @@ def flat_top_hat(radius_arcmin: float, ly: Floats, lx: Floats) -> Singles:
     """The same window in the plane. The mean drops out."""
     x = np.hypot(ly, lx) * np.radians(radius_arcmin / 60)
     return (2 * j1(x) / np.where(x > 0, x, 1)).astype(np.float32)
-
-
-def _on_pixels(fields: Alm, window: Floats, band: Band) -> tuple[Singles, Floats]:
-    maps = np.empty((len(fields), band.size), np.float32)
-    for alm, target in zip(fields, maps, strict=True):
-        harmonics.synthesise(harmonics.filtered(alm, window), len(window) - 1, band, target)
-    rows = 3 * band.nside
-    return maps.reshape(len(fields), rows, -1), np.full(rows, 1 / band.size)
-
-
-def _on_small_grid(fields: Alm, window: Floats, radius: float) -> tuple[Singles, Floats]:
-    """Smoothed maps on Gauss-Legendre rings, and the weight of a point on each ring."""
-    lmax = len(window) - 1
-    kept = min(lmax, max(int(_THIRD_ZERO / radius), lmax // 4, 16))
-    # Cubes alias on fewer than 1.5 kept rings, but hardly once the window has fallen away.
-    rings = kept + 1 if kept * radius > _NEEDS_MORE_RINGS else 5 * kept // 4 + 1
-    points = ducc0.fft.good_size(2 * rings - 1, True)
-    maps = np.empty((len(fields), rings, points), np.float32)
-    for alm, target in zip(fields, maps, strict=True):
-        low = alm if kept == lmax else alm.take(_up_to(kept, lmax))
-        smoothed = harmonics.filtered(low, window[: kept + 1])[None]
-        ducc0.sht.synthesis_2d(
-            alm=smoothed, spin=0, lmax=kept, geometry="GL", map=target[None], nthreads=threads.count
-        )
-    return maps, ducc0.sht.get_gridweights("GL", rings) / (4 * np.pi * points)
-
-
-@lru_cache(maxsize=16)
-def _up_to(kept: int, lmax: int) -> Ints:
-    return np.flatnonzero(harmonics.degrees(lmax) <= kept)
-
-
-@compiled.kernel(fastmath=True)
-def _pair_times_field(maps: Singles, weights: Floats, bins: int) -> Floats:
-    """The mean of (K_a K_b / 3 - N_a N_b) K_c, for maps K followed by any noise maps N."""
-    means = np.zeros((bins, bins, bins))
-    pair = np.empty(maps.shape[2], np.float32)
-    for row in range(maps.shape[1]):
-        for a in range(bins):
-            for b in range(a + 1):
-                first, second = maps[a, row], maps[b, row]
-                for i in range(len(pair)):
-                    pair[i] = first[i] * second[i] * np.float32(1 / 3)
-                if len(maps) > bins:
-                    first, second = maps[bins + a, row], maps[bins + b, row]
-                    for i in range(len(pair)):
-                        pair[i] -= first[i] * second[i]
-                for c in range(bins):
-                    field, total = maps[c, row], np.float32(0)
-                    for i in range(len(pair)):
-                        total += pair[i] * field[i]
-                    means[a, b, c] += weights[row] * total
-                    means[b, a, c] = means[a, b, c]
-    return means
 
 
 class Moments(Statistic):
@@ -219,16 +151,9 @@ class Moments(Statistic):
                     yield label, (*bins, index)
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
-        scales = self.scales_arcmin or ()
-        if isinstance(maps, FlatMaps):
-            out = flat_moments(
-                maps, maps.required_noise if self.subtract_noise else None, mode, scales
-            )
-        else:
-            assert isinstance(maps, SphereMaps)
-            layout, sphere = maps.layout, Band.whole(maps.layout.nside)
-            noise = maps.required_noise.alm[mode] if self.subtract_noise else None
-            out = moments_of_alm(
-                maps.alm[mode], noise, scales, layout.lmax, sphere, exact=layout.exact
-            )
+        measure: Callable[..., MomentValues] = (
+            flat_moments if isinstance(maps, FlatMaps) else sphere_moments
+        )
+        noise = maps.required_noise if self.subtract_noise else None
+        out = measure(maps, noise, mode, self.scales_arcmin)
         return {"moments.second": out.second, "moments.third": out.third}

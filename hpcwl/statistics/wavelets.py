@@ -167,7 +167,7 @@ class Scattering(WaveletStatistic):
         for target, bins in list(zip(out, subsets, strict=True))[len(patches) :]:
             if isinstance(maps, SphereMaps) and self.combine == "cross":
                 a, b = maps.alm[mode][list(bins)]
-                target[:] = maps.layout.patches((a * b)[None])[0]
+                target[:] = maps.layout.patches(maps.layout.on_rings(a * b))
             else:
                 # Each mean adds one bin to a smaller one that is already made.
                 share = maps.layout.densities[bins[-1]] / sum(
@@ -186,7 +186,7 @@ def _prepared(kind: type, options: WaveletStatistic, layout: Layout) -> list[tup
         shape: kind(shape, exact=layout.exact, **settings) for shape in layout.patch_shapes
     }
     return [
-        (transforms[shape], transforms[shape].prepare(weights))
+        (transforms[shape], transforms[shape].prepare(weights, pooled=True))
         for shape, weights in zip(layout.patch_shapes, layout.patch_weights, strict=True)
     ]
 

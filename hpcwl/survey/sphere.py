@@ -48,7 +48,7 @@ def source_sums(sky: Sky, viewer: SkyViewer, viewings: Sequence[Viewing], pixels
         if not (lensing.any() or weights[shell].any()):
             continue
         if shell < count:
-            views = viewer.views(field(shell), members, scalar=bool(bias.any()))
+            views = viewer.views(field(shell), members)
         else:
             views = ((placement, np.zeros_like(sums[0, 0])) for placement in members)
         for placement, view in views:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hpcwl.wavelets import fft, inputs, kernels
 from hpcwl.wavelets.filters import Pair, checked_shape, make_band
-from hpcwl.wavelets.grids import GridRule, refinement_for, resampled
+from hpcwl.wavelets.grids import GridRule, effective_area, refinement_for, resampled
 from hpcwl.wavelets.inputs import PreparedWeight
 from hpcwl.wavelets.kernels import Doubles, Floats, Indices
 from hpcwl.wavelets.transform import (
@@ -72,23 +72,30 @@ class WaveletStatistic(ABC, Generic[Plan]):
         # Plans point into buffers, so a copy has to be built afresh.
         return partial(type(self), **self._settings()), ()
 
-    def prepare(self, weight: ArrayLike) -> PreparedWeight:
-        """Check and resample weights (..., ny, nx) once, for use as `weight` in many calls."""
+    def prepare(self, weight: ArrayLike, *, pooled: bool = False) -> PreparedWeight:
+        """Check and resample weights (..., ny, nx) once, for use as `weight` in many calls.
+
+        With `pooled`, grids are only as fine as a mean over all these maps needs, if it counts
+        each by the area of its weight.
+        """
         weight = inputs.checked_images("weight", weight, self.shape)
         leading = weight.shape[:-2]
-        refinements = np.empty(leading, np.int64)
+        weights = [
+            inputs.normalised_weight("weight" + inputs.position(number, leading), weight[index])
+            for number, index in enumerate(np.ndindex(leading))
+        ]
+        areas = [*map(effective_area, weights)]
+        areas = [sum(areas)] * len(areas) if pooled else areas
+        refinements = np.array([*map(refinement_for, areas)], np.int64)
         rows: dict[int, dict[Pair, list[Floats]]] = {}
-        for number, index in enumerate(np.ndindex(leading)):
-            name = "weight" + inputs.position(number, leading)
-            normalised = inputs.normalised_weight(name, weight[index])
-            refinement = refinements[index] = refinement_for(normalised)
+        for normalised, refinement in zip(weights, refinements.tolist(), strict=True):
             if refinement not in rows:
                 rows[refinement] = {grid: [] for grid in self._grids(refinement)}
             group = rows[refinement]
             for grid, values in zip(group, resampled(normalised, group), strict=True):
                 group[grid].append(values.ravel())
         on_grids = {r: {g: np.stack(w) for g, w in group.items()} for r, group in rows.items()}
-        return PreparedWeight(repr(self), refinements, on_grids)
+        return PreparedWeight(repr(self), refinements.reshape(leading), on_grids)
 
     @abstractmethod
     def _grids(self, refinement: int) -> list[Pair]:

@@ -1,5 +1,6 @@
 """Repeatable one-dimensional FFT plans over fixed buffers."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -13,6 +14,8 @@ import ducc0
 import numpy as np
 from numpy.typing import NDArray
 
+# FFTW's untimed plans for these beat ducc0 by up to four times. For others they do not.
+QUICK_LENGTHS = 8, 16, 20, 32, 48, 64, 80, 96, 128, 144, 160, 192, 240, 256, 320, 384, 400, 512, 640
 _PLANNER = Lock()
 
 
@@ -38,7 +41,7 @@ def plan(source: NDArray, target: NDArray[np.complex64], *, forward: bool) -> Ca
     """
     if source.dtype == np.float32:
         return partial(ducc0.fft.r2c, source, axes=(-1,), out=target)
-    if not _has_small_factors(source.shape[-1]):
+    if source.shape[-1] not in QUICK_LENGTHS:
         return partial(ducc0.fft.c2c, source, axes=(-1,), forward=forward, out=target)
     direction = "FFTW_FORWARD" if forward else "FFTW_BACKWARD"
     pyfftw.forget_wisdom()  # FFTW would use it even for an untimed plan.
@@ -56,11 +59,10 @@ def zeros(shape: tuple[int, ...], dtype: type) -> NDArray:
     return pyfftw.zeros_aligned(shape, dtype, n=64)
 
 
-def _has_small_factors(n: int) -> bool:
-    for prime in (2, 3, 5, 7):
-        while n % prime == 0:
-            n //= prime
-    return n == 1
+def fast_length(least: float) -> int:
+    """The first length from `least` up that is quick to transform."""
+    quick = (n for n in QUICK_LENGTHS if n >= least)
+    return next(quick, ducc0.fft.good_size(math.ceil(least)))
 
 
 @contextmanager

@@ -8,10 +8,13 @@ import ducc0
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwl.wavelets.fft import fast_length
 from hpcwl.wavelets.filters import Band, Pair
 
 # Grids are refined each time the area that a weight covers shrinks by this factor.
 AREA_STEP = 3
+# Errors average out over many maps, but below this refinement aliasing would also bias means.
+_COARSEST = -2
 # The largest wavelets average over so few cycles that one cusp can matter, above all under a
 # small weight. Their grids are cheap, so none has fewer points a side than this, before refinement.
 LEAST_POINTS = 48
@@ -47,17 +50,14 @@ class GridRule:
         return ny, nx
 
 
-def fast_length(least: float) -> int:
-    """The first length from `least` up for which FFTW's untimed plans are quick."""
-    octave = 2 ** math.floor(math.log2(least))
-    eighths = (8, 12, 16) if octave < 64 else (8, 10, 12, 14, 16)
-    return next(octave * e // 8 for e in eighths if octave * e // 8 >= least)
+def refinement_for(area: float) -> int:
+    """How many whole `AREA_STEP`s an effective area, in maps, is below 1; negative if above."""
+    return max(int(-math.log(area, AREA_STEP)), _COARSEST)
 
 
-def refinement_for(weight: NDArray[np.float32]) -> int:
-    """How many whole `AREA_STEP`s the effective area of a weight of unit sum is below the map's."""
-    shrinkage = weight.size * float(np.square(weight).sum())
-    return int(math.log(max(shrinkage, 1), AREA_STEP))
+def effective_area(weight: NDArray[np.float32]) -> float:
+    """The share of its map that a weight of unit sum covers."""
+    return min(1 / (weight.size * float(np.square(weight).sum())), 1)
 
 
 def resampled(weight: NDArray[np.float32], grids: Iterable[Pair]) -> Iterator[NDArray[np.float32]]:

@@ -18,7 +18,7 @@ def test_a_point_mass_gives_positive_e_and_no_b_in_every_placement():
     points = np.array(hp.pix2vec(NSIDE, SPHERE)).T
     alm = hp.map2alm(np.exp((points @ mass - 1) / 0.07**2), lmax=LMAX).astype(np.complex64)
     band = Band.whole(NSIDE)
-    views = dict(SkyViewer(NSIDE, LMAX, SPHERE, PLACEMENTS).views(alm, range(19), scalar=True))
+    views = dict(SkyViewer(NSIDE, LMAX, SPHERE, PLACEMENTS).views(alm, range(19)))
     assert sorted(views) == list(range(19))
     for number, view in views.items():
         # An independent route: the analytic profile at the directions that the placement sees.
@@ -32,7 +32,7 @@ def test_a_point_mass_gives_positive_e_and_no_b_in_every_placement():
 
 def test_all_families_of_placements_see_the_same_power():
     alm = gaussian_alm(np.ones(LMAX + 1), np.random.default_rng(0))
-    views = SkyViewer(NSIDE, LMAX, SPHERE, PLACEMENTS).views(alm, range(19), scalar=True)
+    views = SkyViewer(NSIDE, LMAX, SPHERE, PLACEMENTS).views(alm, range(19))
     power = np.array([[np.mean(view[:2] ** 2), view[2].var()] for _, view in views])
     np.testing.assert_allclose(power / power[0], 1, atol=1e-3)
 
@@ -40,9 +40,9 @@ def test_all_families_of_placements_see_the_same_power():
 def test_a_view_does_not_depend_on_the_others_asked_for():
     alm = gaussian_alm(np.ones(LMAX + 1), np.random.default_rng(0))
     viewer = SkyViewer(NSIDE, LMAX, SOUTH, PLACEMENTS)
-    whole = dict(SkyViewer(NSIDE, LMAX, SPHERE, PLACEMENTS).views(alm, range(19), scalar=True))
-    for number, view in viewer.views(alm, range(19), scalar=True):
-        np.testing.assert_array_equal(view, dict(viewer.views(alm, [number], scalar=True))[number])
+    whole = dict(SkyViewer(NSIDE, LMAX, SPHERE, PLACEMENTS).views(alm, range(19)))
+    for number, view in viewer.views(alm, range(19)):
+        np.testing.assert_array_equal(view, dict(viewer.views(alm, [number]))[number])
         np.testing.assert_allclose(view, whole[number][:, SOUTH], atol=1e-3)
 
 

@@ -85,7 +85,7 @@ def survey_errors(rng, pair, patches, mocks):
     weight = np.array([random_mask(rng, shape, c) for c in np.linspace(0.1, 0.9, patches)])
     # Every other patch lies inside the survey, so its map continues beyond its weight.
     survey = weight | (np.arange(patches) % 2 == 1)[:, None, None]
-    prepared = [transform.prepare(weight) for transform in pair]
+    prepared = [transform.prepare(weight, pooled=True) for transform in pair]
     rows = [[], []]
     for _ in range(mocks):
         if isinstance(pair[0], Scattering):
