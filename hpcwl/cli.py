@@ -199,6 +199,8 @@ def measure(
     """Measure flat or HEALPix convergence MAPS, alone or under mpiexec or srun."""
 
     def work(world: "Team") -> int:
+        # healpy would spend a third of a second importing it, and nothing is drawn.
+        sys.modules.setdefault("matplotlib", None)  # type: ignore[arg-type]
         from hpcwl.pipeline.measure import measure
 
         return measure(maps, statistics, options, settings, output, world)

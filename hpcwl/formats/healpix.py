@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import healpy as hp
 import numpy as np
 
 from hpcwl.arrays import Floats, Ints
 from hpcwl.errors import refuse
 from hpcwl.formats import fits
 from hpcwl.formats.files import reading, suffix_of
+from hpcwl.lazy import healpy as hp
 from hpcwl.maps.healpix import nside_of, regrade
 
 Ordering = Literal["RING", "NESTED"]

@@ -1,14 +1,14 @@
 """Tangent-plane grids for flat fields, and the grouping of galaxies into such fields."""
 
+import math
 from dataclasses import dataclass
 
 import ducc0
-import healpy as hp
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from hpcwl.arrays import Flags, Floats, Ints
+from hpcwl.lazy import healpy as hp
 
 LARGEST_RADIUS_DEG = 25
 MOST_PIXELS = 8192**2
@@ -17,9 +17,8 @@ _LINKING_NSIDE = 64  # Galaxies within a degree or two of each other share a fie
 
 def frame_at(ra: float, dec: float) -> Floats:
     """Unit vectors to a point, to its east and to its north, as rows. Angles are in radians."""
-    centre = np.array([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)])
-    east = np.array([-np.sin(ra), np.cos(ra), 0.0])
-    return np.array([centre, east, np.cross(centre, east)])
+    x, y, out, z = math.cos(ra), math.sin(ra), math.cos(dec), math.sin(dec)
+    return np.array([[out * x, out * y, z], [-y, x, 0.0], [-z * x, -z * y, out]])
 
 
 def _frame_towards(direction: Floats) -> Floats:
@@ -112,7 +111,7 @@ def field_numbers(points: Floats) -> Ints:
     neighbours = hp.get_all_neighbours(_LINKING_NSIDE, cells)
     linked = np.isin(neighbours, cells)
     links = np.nonzero(linked)[1], np.searchsorted(cells, neighbours[linked])
-    graph = coo_array((np.ones(linked.sum()), links), shape=(len(cells),) * 2)
-    count, group = connected_components(graph, directed=False)
+    graph = scipy.sparse.coo_array((np.ones(linked.sum()), links), shape=(len(cells),) * 2)
+    count, group = scipy.sparse.csgraph.connected_components(graph, directed=False)
     x, y, _ = (np.bincount(group, v, count) for v in hp.pix2vec(_LINKING_NSIDE, cells))
     return np.argsort(np.argsort(np.arctan2(y, x) % (2 * np.pi)))[group][cell_of]

@@ -3,12 +3,12 @@
 from functools import lru_cache
 
 import ducc0
-import healpy as hp
 import numpy as np
 from scipy.special import j0
 
 from hpcwl import compiled
 from hpcwl.arrays import Floats
+from hpcwl.lazy import healpy as hp
 
 
 def nside_of(pixel_count: int) -> int:

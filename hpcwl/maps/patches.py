@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-import healpy as hp
 import numpy as np
 from numpy.typing import NDArray
 
 from hpcwl import compiled
-from hpcwl.arrays import Flags, Floats, Ints, Singles
+from hpcwl.arrays import Floats, Ints, Singles
+from hpcwl.lazy import healpy as hp
 from hpcwl.maps.grid import frame_at
 from hpcwl.maps.healpix import pixel_arcmin
 
 _HALF_SIDE = np.radians(pixel_arcmin(1) / 60) / 8  # A frame spans 14.66 degrees at every nside.
+_STEPS = np.linspace(1, 0, 26)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +50,18 @@ def patch_side(nside: int) -> int:
 def tile(nside: int, pixels: Ints) -> Tiling:
     """Cover the footprint's increasing RING `pixels` with few patches."""
     side = patch_side(nside)
-    points = np.array(hp.pix2vec(nside, pixels)).T
+    points = np.stack(hp.pix2vec(nside, pixels), axis=1)
     # The count depends on where the rows of patches start; a sample is enough to choose that.
-    sample = points[:: 1 + len(points) // 20_000]
-    start = min(np.arange(8) / 8, key=lambda start: len(_sweep(sample, start)))
-    frames = _sweep(points, start)
-    owner = np.full(12 * nside**2, -1)
-    nearest = np.full(len(pixels), np.inf)
+    sample = _Sweep(points[:: 1 + len(points) // 20_000].copy())
+    start = min(np.arange(8) / 8, key=lambda start: len(sample.frames(start)))
+    sweep = _Sweep(points)
+    frames = sweep.frames(start)
+    owner, nearest = np.full(12 * nside**2, -1, np.int32), np.full(len(pixels), np.inf)
     for index, frame in enumerate(frames):
-        reach = _reach(points, frame)
-        owner[pixels[reach < nearest]] = index
-        nearest = np.minimum(reach, nearest)
+        near = sweep.between(*(np.arcsin(frame[0, 2]) + 1.5 * _HALF_SIDE * np.array([-1, 1])))
+        reach = _reach(points[near], frame)
+        owner[pixels[near][reach < nearest[near]]] = index
+        np.minimum(reach, nearest[near], out=nearest[near])
     offset = (np.arange(side) - (side - 1) / 2) * (2 * _HALF_SIDE / side)
     plane = np.stack(np.broadcast_arrays(1.0, offset, offset[:, None]), axis=-1)
     theta, phi = (
@@ -70,48 +72,63 @@ def tile(nside: int, pixels: Ints) -> Tiling:
     corners, share = (
         np.moveaxis(x, 0, -1) for x in hp.get_interp_weights(nside, theta[used], phi[used])
     )
-    inside = owner[corners] >= 0
+    inside, place = owner[corners] >= 0, np.zeros_like(owner)
+    place[pixels] = np.arange(len(pixels))
     return Tiling(
-        np.ascontiguousarray(np.searchsorted(pixels, corners) * inside, np.int32),
+        np.ascontiguousarray(place[corners]),
         np.ascontiguousarray(share * inside, np.float32),
         weight[used].astype(np.float32),
     )
 
 
+@compiled.kernel(error_model="numpy")
 def _reach(points: Floats, frame: Floats) -> Floats:
     """How far out in a frame each point lies: 0 at the centre and 1 on the edge."""
-    along, east, north = frame @ points.T
-    return np.maximum(abs(east), abs(north)) / (np.maximum(along, 1e-9) * _HALF_SIDE)
+    reach = np.empty(len(points))
+    for i, (x, y, z) in enumerate(points):
+        along = frame[0, 0] * x + frame[0, 1] * y + frame[0, 2] * z
+        east = frame[1, 0] * x + frame[1, 1] * y
+        north = frame[2, 0] * x + frame[2, 1] * y + frame[2, 2] * z
+        reach[i] = max(abs(east), abs(north)) / (max(along, 1e-9) * _HALF_SIDE)
+    return reach
 
 
-def _sweep(points: Floats, start: float) -> list[Floats]:
-    """Frames that cover all points, laid eastwards along strips of declination."""
-    dec = np.arcsin(points[:, 2])
-    ra = np.arctan2(points[:, 1], points[:, 0])
-    around = np.sort(ra)
-    cut = around[np.argmax(np.diff(around, append=around[0] + 2 * np.pi))] + 1e-9
-    ra = (ra - cut) % (2 * np.pi) + cut  # Continuous except in the footprint's widest gap.
-    height = 1.84 * _HALF_SIDE  # Less than a side, since parallels curve across a frame.
-    bottom = dec.min() - start * height
-    strips = ((dec - bottom) // height).astype(int)
-    frames = []
-    uncovered = np.ones(len(points), bool)
-    for strip in np.unique(strips):
-        near = np.flatnonzero(abs(strips - strip) <= 1)
-        while (left := near[uncovered[near] & (strips[near] == strip)]).size:
+class _Sweep:
+    """Lays frames over points that run from north to south."""
+
+    def __init__(self, points: Floats) -> None:
+        self._points, self._dec = points, np.arcsin(points[:, 2])
+        self._southward = -self._dec
+        ra = np.arctan2(points[:, 1], points[:, 0])
+        around = np.sort(ra)
+        cut = around[np.argmax(np.diff(around, append=around[0] + 2 * np.pi))] + 1e-9
+        self._ra = (ra - cut) % (2 * np.pi) + cut  # Continuous except in the widest gap.
+
+    def between(self, south: float, north: float) -> slice:
+        return slice(*np.searchsorted(self._southward, [-north, -south], side="right"))
+
+    def frames(self, start: float) -> list[Floats]:
+        """Frames that cover all points, laid eastwards along strips of declination."""
+        height = 1.84 * _HALF_SIDE  # Less than a side, since parallels curve across a frame.
+        bottom = self._dec[-1] - start * height
+        frames, uncovered = [], np.ones(len(self._points), bool)
+        for strip in range(int((self._dec[0] - bottom) // height) + 1):
+            own = self.between(bottom + strip * height, bottom + (strip + 1) * height)
+            near = self.between(bottom + strip * height, bottom + (strip + 2) * height)
             middle = np.clip(bottom + (strip + 0.5) * height, -np.pi / 2, np.pi / 2)
-            frames.append(_next_frame(points[left], ra[left], middle))
-            uncovered[near] &= _reach(points[near], frames[-1]) > 1
-    return frames
+            while (left := own.start + np.flatnonzero(uncovered[own])).size:
+                frames.append(self._next_frame(left, middle))
+                uncovered[near] &= _reach(self._points[near], frames[-1]) > 1
+        return frames
 
-
-def _next_frame(points: Floats, ra: Floats, dec: float) -> Floats:
-    """The frame furthest east in a strip that leaves no point behind it."""
-    first = np.argmin(ra)
-    widest = min(_HALF_SIDE / max(np.cos(dec), 1e-9), np.pi / 4)
-    for step in widest * np.linspace(1, 0, 26):
-        frame = frame_at(ra[first] + step, dec)
-        behind: Flags = ra <= ra[first] + step
-        if (_reach(points[behind], frame) <= 1).all():
-            break
-    return frame
+    def _next_frame(self, left: Ints, dec: float) -> Floats:
+        """The frame furthest east in a strip that leaves no point behind it."""
+        ra = self._ra[left]
+        first, widest = ra.min(), min(_HALF_SIDE / max(np.cos(dec), 1e-9), np.pi / 4)
+        left = left[ra <= first + widest]
+        ra, points = self._ra[left], self._points[left]
+        for step in widest * _STEPS:
+            frame = frame_at(first + step, dec)
+            if not (_reach(points, frame) > 1)[ra <= first + step].any():
+                break
+        return frame

@@ -5,9 +5,9 @@ from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-from glass import grf
 
 from hpcwl.arrays import Alm, Floats
+from hpcwl.lazy import grf
 from hpcwl.maps import harmonics
 from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import pixel_window

@@ -6,12 +6,12 @@ from itertools import groupby
 from typing import Literal
 
 import ducc0
-import healpy as hp
 import numpy as np
-from scipy.spatial.transform import Rotation
+import scipy
 
 from hpcwl import threads
 from hpcwl.arrays import Alm, Flags, Floats, Ints, Singles
+from hpcwl.lazy import healpy as hp
 from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import regrade
 
@@ -31,9 +31,10 @@ class Placement:
 
     def directions(self, points: Floats) -> Floats:
         """Where survey unit vectors (n, 3) lie on the simulated sky."""
-        moved = Rotation.from_euler("z", self.shift_deg, degrees=True).apply(points)
+        rotation = scipy.spatial.transform.Rotation
+        moved = rotation.from_euler("z", self.shift_deg, degrees=True).apply(points)
         moved[:, 2] *= -1 if self.mirrored else 1
-        return Rotation.from_euler("zyz", self.turn).apply(moved, inverse=True)
+        return rotation.from_euler("zyz", self.turn).apply(moved, inverse=True)
 
 
 # Gatti et al. (2023): four DES footprints that do not overlap, then three shifts of that set.

@@ -66,7 +66,7 @@ def _near_footprint(
             own = rings.synthesise(harmonics.filtered(alm, np.arange(lmax + 1) > 1.0))
         rings.smoothed(alm, own, windows, smoothed[:, number])
     means = []
-    for window, radius, own in zip(windows, radii, smoothed, strict=True):
+    for radius, own in zip(radii, smoothed, strict=True):
         # With much power left at lmax, cubes alias on HEALPix too, so no other grid agrees.
         if lmax * radius < _NEEDS_PIXELS:
             means.append(_on_pixels(list(own), band, bins))

@@ -183,10 +183,11 @@ def _prepared(kind: type, options: WaveletStatistic, layout: Layout) -> list[tup
     """A transform and its weights for each group of patches, set up once for all mocks."""
     settings = options.model_dump(include={"scales", "orientations", "wavelet", "equal_scales"})
     transforms = {
-        shape: kind(shape, exact=layout.exact, **settings) for shape in layout.patch_shapes
+        shape: kind(shape, exact=layout.exact, pooled=True, **settings)
+        for shape in layout.patch_shapes
     }
     return [
-        (transforms[shape], transforms[shape].prepare(weights, pooled=True))
+        (transforms[shape], transforms[shape].prepare(weights))
         for shape, weights in zip(layout.patch_shapes, layout.patch_weights, strict=True)
     ]
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import healpy as hp
 import numpy as np
 from numpy.typing import NDArray
 
 from hpcwl.arrays import Flags, Floats, Ints, Singles
+from hpcwl.lazy import healpy as hp
 from hpcwl.maps.flat import FlatLayout, Shear, convolved, gaussian_window
 from hpcwl.maps.grid import Grid, field_numbers
 from hpcwl.survey.footprint import box_width_deg, in_box

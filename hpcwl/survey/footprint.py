@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-import healpy as hp
 import numpy as np
-from matplotlib.path import Path as Outline
 
 from hpcwl.arrays import Flags, Floats
+from hpcwl.lazy import healpy as hp
 
 
 def polygon_coverage(nside: int, ra_deg: Floats, dec_deg: Floats) -> Floats:
     """1 where a pixel's centre is inside a polygon whose edges are great circles."""
+    from matplotlib.path import Path as Outline
+
     vertices = hp.ang2vec(ra_deg, dec_deg, lonlat=True)
     # Weighted by edge length, so that densely drawn stretches do not pull the centre.
     following = np.roll(vertices, -1, axis=0)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import healpy as hp
 import numpy as np
 
 from hpcwl.arrays import Floats, Ints
+from hpcwl.lazy import healpy as hp
 
 # (Q, U) over (e1, e2), for each convention of signs.
 SIGNS = {"healpix": (1, 1), "des": (-1, 1), "hsc": (-1, -1), "iau": (1, -1)}

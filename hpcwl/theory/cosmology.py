@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-import camb
 import numpy as np
-from scipy.integrate import odeint
+import scipy
 
 from hpcwl import threads
 from hpcwl.arrays import Floats
+from hpcwl.lazy import camb
 
 HUBBLE_DISTANCE_MPC_H = 2997.92458
 HIGHEST_REDSHIFT = 12.0
@@ -103,7 +103,7 @@ def matter_power(
     return suppressed
 
 
-def _camb_parameters(cosmology: Cosmology) -> camb.CAMBparams:
+def _camb_parameters(cosmology: Cosmology) -> Any:
     parameters = camb.CAMBparams(WantCls=False, Want_CMB=False, DoLensing=False)
     parameters.set_cosmology(
         H0=100 * cosmology.h, ombh2=cosmology.Omega_b_h2, mnu=cosmology.m_nu, YHe=0.245
@@ -129,5 +129,5 @@ def _growth(cosmology: Cosmology, z: Floats) -> Floats:
         return state[1], 1.5 * matter * state[0] - friction * state[1]
 
     log_a = np.concatenate([[-12.0], -np.log1p(z[::-1])])
-    growth = odeint(slope, [1.0, 1.0], log_a, rtol=1e-8)[:0:-1, 0]
+    growth = scipy.integrate.odeint(slope, [1.0, 1.0], log_a, rtol=1e-8)[:0:-1, 0]
     return growth / growth[0]

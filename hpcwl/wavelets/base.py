@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from threading import Lock
 from typing import Any, Generic, TypeVar
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hpcwl.wavelets import fft, inputs, kernels
 from hpcwl.wavelets.filters import Pair, checked_shape, make_band
-from hpcwl.wavelets.grids import GridRule, effective_area, refinement_for, resampled
+from hpcwl.wavelets.grids import LEAST_POOLED, GridRule, effective_area, refinement_for, resampled
 from hpcwl.wavelets.inputs import PreparedWeight
 from hpcwl.wavelets.kernels import Doubles, Floats, Indices
 from hpcwl.wavelets.transform import (
@@ -45,11 +46,13 @@ class WaveletStatistic(ABC, Generic[Plan]):
         orientations: int,
         wavelet: str,
         exact: bool,
+        pooled: bool,
     ) -> None:
         self.shape = checked_shape(shape)
         self.scales = inputs.checked_scales(scales, self.shape)
         inputs.check_family(wavelet, orientations)
         self.orientations, self.wavelet, self.exact = int(orientations), wavelet, bool(exact)
+        self.pooled = bool(pooled)
         cutoff = 0 if exact else self._cutoff
         self._bands = [
             make_band(wavelet, self.shape, j, self.orientations, cutoff) for j in self.scales
@@ -72,12 +75,8 @@ class WaveletStatistic(ABC, Generic[Plan]):
         # Plans point into buffers, so a copy has to be built afresh.
         return partial(type(self), **self._settings()), ()
 
-    def prepare(self, weight: ArrayLike, *, pooled: bool = False) -> PreparedWeight:
-        """Check and resample weights (..., ny, nx) once, for use as `weight` in many calls.
-
-        With `pooled`, grids are only as fine as a mean over all these maps needs, if it counts
-        each by the area of its weight.
-        """
+    def prepare(self, weight: ArrayLike) -> PreparedWeight:
+        """Check and resample weights (..., ny, nx) once, for use as `weight` in many calls."""
         weight = inputs.checked_images("weight", weight, self.shape)
         leading = weight.shape[:-2]
         weights = [
@@ -85,7 +84,7 @@ class WaveletStatistic(ABC, Generic[Plan]):
             for number, index in enumerate(np.ndindex(leading))
         ]
         areas = [*map(effective_area, weights)]
-        areas = [sum(areas)] * len(areas) if pooled else areas
+        areas = [sum(areas)] * len(areas) if self.pooled else areas
         refinements = np.array([*map(refinement_for, areas)], np.int64)
         rows: dict[int, dict[Pair, list[Floats]]] = {}
         for normalised, refinement in zip(weights, refinements.tolist(), strict=True):
@@ -112,12 +111,13 @@ class WaveletStatistic(ABC, Generic[Plan]):
         return self._plans[refinement]
 
     def _settings(self) -> dict[str, Any]:
-        names = "shape", "scales", "orientations", "wavelet", "exact"
+        names = "shape", "scales", "orientations", "wavelet", "exact", "pooled"
         return {name: getattr(self, name) for name in names}
 
     def _grid(self, rule: GridRule, j: int, last: int, refinement: int) -> Pair:
         if self.exact:
             return self.shape
+        rule = replace(rule, least=max(rule.least, LEAST_POOLED)) if self.pooled else rule
         return rule.grid(self._bands[j], self._bands[last], self.shape, refinement)
 
     def _synthesis(self, j: int, grid: Pair, count: int) -> Synthesis:

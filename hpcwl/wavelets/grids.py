@@ -12,47 +12,46 @@ from hpcwl.wavelets.fft import fast_length
 from hpcwl.wavelets.filters import Band, Pair
 
 # Grids are refined each time the area that a weight covers shrinks by this factor.
-AREA_STEP = 3
-# Errors average out over many maps, but below this refinement aliasing would also bias means.
-_COARSEST = -2
-# The largest wavelets average over so few cycles that one cusp can matter, above all under a
-# small weight. Their grids are cheap, so none has fewer points a side than this, before refinement.
-LEAST_POINTS = 48
+AREA_STEP = 2
+# A mean's error is a share of its scatter that depends on q alone, and here is about 0.012.
+LEAST_POOLED = 10.5
 
 
 @dataclass(frozen=True)
 class GridRule:
     """Points per cycle of a filter's bandwidth that a grid needs.
 
-    A wavelet field is exact on any grid that holds its filter's box. Its modulus is not: the
+    A wavelet field is exact on any grid. Its modulus is not: the
     cusps at the field's zeros give it Fourier amplitudes that fall as k^-3. With q points per
     cycle and b cycles across the map, aliasing moves a mean by about q^-3 / b, so a constant
     error needs q = `single_cycle` / b^(1/3). A few peaks may dominate a map however large it
     is, so q never falls below `least`. A mean over a fraction f of the map has an error
-    f^(-1/2) times larger, which a factor f^(-1/6) on q undoes.
+    f^(-1/2) times larger, with longer tails, which f^(-1/5) on q undoes. The largest wavelets average
+    over so few cycles that one cusp can matter, so no grid has under `least_points` a side.
     """
 
     single_cycle: float
     least: float
+    least_points: int
 
     def grid(self, band: Band, last: Band, shape: Pair, refinement: int) -> Pair:
         """The grid for `band`. The `last` filter before the mean sets how many cycles it spans."""
         across = last.bandwidth * math.sqrt(math.prod(shape)) / (2 * math.pi)
         density = max(self.single_cycle / across ** (1 / 3), self.least)
-        density *= AREA_STEP ** (refinement / 6)
+        density *= AREA_STEP ** (refinement / 5)
         if len(band.values) == 2:
             density *= 1.2  # Two broad filters alias about twice as much as three or more.
-        points = LEAST_POINTS * AREA_STEP ** (refinement / 4)
+        points = self.least_points * AREA_STEP ** (refinement / 4)
         ny, nx = (
-            min(fast_length(max(density * band.bandwidth * n / (2 * math.pi), box, points)), n)
-            for box, n in zip(band.box, shape, strict=True)
+            min(fast_length(max(density * band.bandwidth * n / (2 * math.pi), points)), n)
+            for n in shape
         )
         return ny, nx
 
 
 def refinement_for(area: float) -> int:
-    """How many whole `AREA_STEP`s an effective area, in maps, is below 1; negative if above."""
-    return max(int(-math.log(area, AREA_STEP)), _COARSEST)
+    """About how many `AREA_STEP`s an effective area, in maps, is below 1."""
+    return max(round(-math.log(area, AREA_STEP)), 0)
 
 
 def effective_area(weight: NDArray[np.float32]) -> float:

@@ -20,7 +20,7 @@ from hpcwl.wavelets.kernels import Doubles, Floats, Indices
 from hpcwl.wavelets.transform import Level
 
 # Signed covariances can be far smaller than their factors, so they need the finest grids.
-CORRELATED = GridRule(single_cycle=105, least=40)
+CORRELATED = GridRule(single_cycle=105, least=40, least_points=48)
 # Maps are measured together up to this many of the input's FFT batches, in whole patches.
 BATCHES_PER_CHUNK = 4
 
@@ -46,7 +46,7 @@ class _Patches:
     common_units: Doubles  # (patches, bins), in which noise is subtracted from maps
     gains: Floats  # (patches * bins, 2): from the units of map and noise to the common ones
     jobs: Indices  # (L, patches * bins, 2): for each filter, (spectrum, orientation)
-    probes: Floats  # (patches, 2, kx, ky): the weight's spectrum, and i times it
+    probes: Floats | None  # (patches, 2, kx, ky): any weight's spectrum, and i times it
 
     def by_patch(self, array: Floats) -> Floats:
         return array.reshape(self.units.shape + array.shape[1:])
@@ -57,6 +57,7 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
 
     `scales` are increasing integers j, with 0 the finest; output axes follow their order.
     `wavelet` is "bump" or "morlet". With `exact`, every field is sampled on the map's own pixels.
+    With `pooled`, grids suit a survey's mean over all its patches rather than each single map.
     """
 
     _cutoff = 2e-5
@@ -69,8 +70,9 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
         exact: bool = False,
         *,
         wavelet: str = "bump",
+        pooled: bool = False,
     ) -> None:
-        super().__init__(shape, scales, orientations, wavelet, exact)
+        super().__init__(shape, scales, orientations, wavelet, exact, pooled)
         self._fields_per_chunk = BATCHES_PER_CHUNK * self._chunk
 
     def __call__(
@@ -136,6 +138,15 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
         common = np.maximum(units, noise_units)
         gains = np.stack([units, noise_units], axis=1) / np.where(common, common, 1)[:, None]
 
+        probes = None if chunk.weights is self._uniform.on_grids[0] else self._probes(chunk)
+        jobs = np.stack(np.meshgrid(range(len(members)), range(self.orientations)), axis=-1)
+        units, common = units.reshape(count, bins), common.reshape(count, bins)
+        return _Patches(
+            chunk, spectra, noise_spectra, units, common, gains.astype(np.float32), jobs, probes
+        )
+
+    def _probes(self, chunk: Chunk) -> Floats:
+        count = len(chunk.members)
         window = self._input.window
         weight_spectra = self._scratch("weight spectra", window.shape(count))
         for first in range(0, count, self._chunk):
@@ -145,12 +156,7 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
         probes = self._scratch("probes", (count, 2, *weight_spectra.shape[1:]))
         probes[:, 0] = weight_spectra
         np.multiply(weight_spectra.view(np.complex64), 1j, out=probes[:, 1].view(np.complex64))
-
-        jobs = np.stack(np.meshgrid(range(len(members)), range(self.orientations)), axis=-1)
-        units, common = units.reshape(count, bins), common.reshape(count, bins)
-        return _Patches(
-            chunk, spectra, noise_spectra, units, common, gains.astype(np.float32), jobs, probes
-        )
+        return probes
 
     def _measure(self, patches: _Patches) -> tuple[Doubles, Doubles]:
         """For each patch and pair of bins: (s11, s00) by j, and Cov(|W|, W) by (j1, j2, d)."""
@@ -162,7 +168,8 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
         for j, level in enumerate(self._planned(patches.chunk.refinement)):
             for l in range(self.orientations):
                 spectra = self._filter(j, level, l, patches, same[:, j])
-                same[0, j] -= self._product_of_means(j, l, patches)
+                if patches.probes is not None:
+                    same[0, j] -= self._product_of_means(j, l, patches, patches.probes)
                 self._add_mixed(j, level, l, spectra, patches, mixed[j])
             mixed[j] *= math.prod(level.synthesis.grid)
         second = patches.units[:, None, :] / self.orientations
@@ -180,13 +187,13 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
         weights, which = chunk.weights[layer.grid], chunk.which.repeat(patches.units.shape[1])
         jobs, sums = patches.jobs[l], np.empty((count, 2))
 
-        fields = self._scratch("fields", (count, 2 * pixels))
+        fields = self._scratch("fields", (count + -count % layer.batch, 2 * pixels))
         moduli = noise = self._scratch("moduli", (count, pixels))
-        for first in layer.batches(patches.maps, self._offsets[j], jobs):
-            kernels.keep_modulus(layer.fields, weights, which, first, sums, moduli[first:])
-            fields[first : first + layer.batch] = layer.fields[: count - first]
+        for first in layer.batches(patches.maps, self._offsets[j], jobs, fields):
+            batch = fields[first : first + layer.batch]
+            kernels.keep_modulus(batch, weights, which, first, sums, moduli[first:])
         kernels.add_covariances(
-            patches.by_patch(fields),
+            patches.by_patch(fields[:count]),
             patches.by_patch(moduli),
             weights,
             chunk.which,
@@ -206,13 +213,13 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
             analysis.write(spectra, first)
         return patches.by_patch(spectra)
 
-    def _product_of_means(self, j: int, l: int, patches: _Patches) -> Doubles:
+    def _product_of_means(self, j: int, l: int, patches: _Patches, probes: Floats) -> Doubles:
         """Re <W_a> <W_b>*, which a weight makes non-zero."""
         maps, offset = patches.by_patch(patches.maps), self._offsets[j][l]
         means = np.zeros((*patches.units.shape, 2))
-        kernels.add_overlaps(maps, offset, patches.probes, offset, self._bands[j].paired[l], means)
+        kernels.add_overlaps(maps, offset, probes, offset, self._bands[j].paired[l], means)
         means *= math.prod(self.shape)
-        return np.einsum("mac,mbc->mab", means, means)
+        return means @ means.swapaxes(1, 2)
 
     def _add_mixed(
         self, j1: int, level: Level, l1: int, moduli: Floats, patches: _Patches, mixed: Doubles

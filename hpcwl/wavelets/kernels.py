@@ -54,6 +54,23 @@ def _add(total: float, term: float) -> float:
 
 
 @kernel
+def untangle(packed: Floats, cosines: Floats, sines: Floats, out: Floats) -> None:
+    """The first modes of real rows, from the FFTs of their even pixels plus i times the odd.
+
+    The angles are 2 pi k / pixels. Each row of `packed` has room for one more mode.
+    """
+    end = packed.shape[1] - 2
+    for row in range(len(packed)):
+        z, x = packed[row], out[row]
+        z[end], z[end + 1] = z[0], z[1]
+        for k in range(len(cosines)):
+            mirror = np.uint64(end - 2 * k)
+            a, b, c, d = z[2 * k], z[2 * k + 1], z[mirror], z[mirror + np.uint64(1)]
+            x[2 * k] = np.float32(0.5) * (a + c + cosines[k] * (b + d) - sines[k] * (a - c))
+            x[2 * k + 1] = np.float32(0.5) * (b - d - cosines[k] * (a - c) - sines[k] * (b + d))
+
+
+@kernel
 def unfold(half: Floats, ny: int, nx: int, y0: int, x0: int, out: Floats) -> None:
     """Copy a window of modes, from (y0, x0), out of real fields' spectra [kx >= 0, ky].
 
@@ -88,14 +105,26 @@ def unfold(half: Floats, ny: int, nx: int, y0: int, x0: int, out: Floats) -> Non
 def apply_filters(
     spectra: Floats, filters: Floats, offsets: Indices, jobs: Indices, first: int, out: Floats
 ) -> None:
-    """Write spectrum times filter for the (spectrum, orientation) `jobs` from `first` on."""
+    """Write spectrum times filter for the (spectrum, orientation) `jobs` from `first` on.
+
+    A box that is larger than `out` wraps around it and adds up, as sampling makes its modes do.
+    """
+    rows, length = out.shape[1:]
     for slot in range(min(len(out), len(jobs) - first)):
         m, l = jobs[first + slot, 0], jobs[first + slot, 1]
+        source, values, target = spectra[m].ravel(), filters[l].ravel(), out[slot].ravel()
         for row in range(filters.shape[1]):
-            source = spectra[m, offsets[l, 0] + row, offsets[l, 1] :]
-            values, target = filters[l, row], out[slot, row]
-            for i in range(len(values)):
-                target[i] = source[i] * values[i]
+            for start in range(0, filters.shape[2], length):
+                run = np.uint64(min(length, filters.shape[2] - start))
+                # Unsigned indices spare the test for wrap-around, which would stop vectorisation.
+                s = np.uint64((offsets[l, 0] + row) * spectra.shape[2] + offsets[l, 1] + start)
+                v, t = np.uint64(row * filters.shape[2] + start), np.uint64(row % rows * length)
+                if row < rows and not start:
+                    for i in range(run):
+                        target[t + i] = source[s + i] * values[v + i]
+                else:
+                    for i in range(run):
+                        target[t + i] += source[s + i] * values[v + i]
 
 
 @kernel
@@ -185,31 +214,36 @@ def add_overlaps(
             _add_products(x, i, y, j, box[row], False, out[m])
 
 
-@kernel
+@compiled.kernel(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", inline="always")
 def _add_products(
     x: Floats, x_start: int, y: Floats, y_start: int, w: Floats, upper: bool, out: Doubles
 ) -> None:
     """Add to out[a, b] the sum of w[i] x[a, x_start + i] y[b, y_start + i]; if `upper`, a <= b.
 
-    Taking two rows of each factor at a time halves the loads; an odd one out is taken twice.
+    Two rows of x and four of y at a time share their loads; a last row fills up a short set.
     """
+    last = len(y) - 1
     for a in range(0, len(x), 2):
         a1 = min(a + 1, len(x) - 1)
-        for b in range(a if upper else 0, len(y), 2):
-            b1 = min(b + 1, len(y) - 1)
-            s00 = s01 = s10 = s11 = np.float32(0)
+        for b in range(a if upper else 0, len(y), 4):
+            b1, b2, b3 = min(b + 1, last), min(b + 2, last), min(b + 3, last)
+            s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = np.float32(0)
             for i in range(len(w)):
-                # Unsigned indices spare the test for wrap-around, which would stop vectorisation.
                 p, q = np.uint64(x_start + i), np.uint64(y_start + i)
-                x0, x1 = w[i] * x[a, p], w[i] * x[a1, p]
-                s00 += x0 * y[b, q]
-                s01 += x0 * y[b1, q]
-                s10 += x1 * y[b, q]
-                s11 += x1 * y[b1, q]
-            out[a, b] += s00
-            if b1 > b:
-                out[a, b1] += s01
-            if a1 > a:
-                out[a1, b] += s10
-                if b1 > b:
-                    out[a1, b1] += s11
+                u, v = w[i] * x[a, p], w[i] * x[a1, p]
+                s0, s1, s2, s3 = (
+                    s0 + u * y[b, q],
+                    s1 + u * y[b1, q],
+                    s2 + u * y[b2, q],
+                    s3 + u * y[b3, q],
+                )
+                t0, t1, t2, t3 = (
+                    t0 + v * y[b, q],
+                    t1 + v * y[b1, q],
+                    t2 + v * y[b2, q],
+                    t3 + v * y[b3, q],
+                )
+            for step in range(min(4, len(y) - b)):
+                out[a, b + step] += (s0, s1, s2, s3)[step]
+                if a1 > a:
+                    out[a1, b + step] += (t0, t1, t2, t3)[step]

@@ -17,8 +17,8 @@ from hpcwl.wavelets.kernels import Doubles, Floats
 from hpcwl.wavelets.transform import Level, Synthesis
 
 # A modulus that is filtered again must be right in the few modes that the largest scale keeps.
-FILTERED_AGAIN = GridRule(single_cycle=29, least=12)
-AVERAGED = GridRule(single_cycle=26, least=9)
+FILTERED_AGAIN = GridRule(single_cycle=29, least=11, least_points=32)
+AVERAGED = GridRule(single_cycle=18, least=7.5, least_points=32)
 
 # The first layer by j1, and the second by j2.
 _Layers = tuple[list[Level], dict[int, Synthesis]]
@@ -38,7 +38,8 @@ class Scattering(WaveletStatistic[_Layers]):
 
     `scales` are increasing integers j, with 0 the finest; output axes follow their order.
     `wavelet` is "bump" or "morlet". The second layer takes j2 >= j1, or j2 > j1 without
-    `equal_scales`. With `exact`, every field is sampled on the map's own pixels.
+    `equal_scales`. With `exact`, every field is sampled on the map's own pixels. With
+    `pooled`, grids suit a survey's mean over all its patches rather than each single map.
     """
 
     _cutoff = 2e-4
@@ -51,8 +52,10 @@ class Scattering(WaveletStatistic[_Layers]):
         wavelet: str = "bump",
         equal_scales: bool = True,
         exact: bool = False,
+        *,
+        pooled: bool = False,
     ) -> None:
-        super().__init__(shape, scales, orientations, wavelet, exact)
+        super().__init__(shape, scales, orientations, wavelet, exact, pooled)
         self.equal_scales = bool(equal_scales)
         self._skip = 0 if equal_scales else 1
         # Row i is (spectrum, orientation) for the i-th field of a chunk, in either layer.

@@ -15,12 +15,12 @@ from hpcwl.wavelets.filters import Band, Pair
 from hpcwl.wavelets.kernels import Floats, Indices
 
 # Pixels transformed at once: enough to hide Python's overhead, few enough to stay in cache.
-BATCH_PIXELS = 128 * 128
+BATCH_PIXELS = 2 * 128 * 128
 
 
 def batch_size(grid: Pair, count: int) -> int:
     """How many fields to transform at once, when they usually come `count` at a time."""
-    most = max(BATCH_PIXELS // (grid[0] * grid[1]), 1)
+    most = max(3 * BATCH_PIXELS // 2 // (grid[0] * grid[1]), 1)
     return max(size for size in range(1, most + 1) if count % size == 0)
 
 
@@ -54,12 +54,11 @@ class Analysis:
         x0, width = window.corner[1], window.size[1]
         rows = min(max(-x0, x0 + width - 1), nx // 2) + 1
         fields = fft.zeros((batch, ny, nx), np.float32)
-        between = fft.padded_zeros(batch, ny, nx // 2 + 1)
         half = fft.zeros((batch, rows, ny), np.complex64)
         self.window, self.batch = window, batch
         self.fields = fields.reshape(batch, -1)
-        self._along_x = fft.plan(fields, between, forward=True)
-        self._along_y = fft.plan(between[..., :rows].swapaxes(1, 2), half, forward=True)
+        self._along_x, between = fft.plan_real(fields, rows)
+        self._along_y = fft.plan(between.swapaxes(1, 2), half, forward=True)
         self._unfolding = half.view(np.float32), ny, nx, *window.corner
 
     def write(self, spectra: Floats, first: int) -> None:
@@ -78,10 +77,12 @@ class Synthesis:
 
     def __init__(self, band: Band, grid: Pair, batch: int) -> None:
         ny, nx = grid
-        width = band.box[1]
-        boxes = fft.zeros((batch, width, ny), np.complex64)
+        width = min(band.box[1], nx)
         between = fft.padded_zeros(batch, nx, ny)
         fields = fft.zeros((batch, ny, nx), np.complex64)
+        # Boxes that are written whole need no zeros of their own, which leaves more in the cache.
+        memory = fields if band.box[0] >= ny else fft.zeros((batch, width, ny), np.complex64)
+        boxes = memory.ravel()[: batch * width * ny].reshape(batch, width, ny)
         self.grid, self.batch = grid, batch
         self.fields = fields.view(np.float32).reshape(batch, -1)
         self._filters = band.paired
@@ -89,12 +90,19 @@ class Synthesis:
         self._along_y = fft.plan(boxes, between[:, :width], forward=False)
         self._along_x = fft.plan(between.swapaxes(1, 2), fields, forward=False)
 
-    def batches(self, spectra: Floats, offsets: Indices, jobs: Indices) -> Iterator[int]:
-        """Fill `fields` for each batch of (spectrum, orientation) jobs; yield its first job."""
-        for first in range(0, len(jobs), self.batch):
+    def batches(
+        self, spectra: Floats, offsets: Indices, jobs: Indices, kept: Floats | None = None
+    ) -> Iterator[int]:
+        """Fill `fields` for each batch of (spectrum, orientation) jobs; yield its first job.
+
+        Given room for whole batches, all the jobs' fields are `kept` there instead.
+        """
+        shape = -1, self.batch, *self.grid
+        targets = () if kept is None else kept.view(np.complex64).reshape(shape)
+        for number, first in enumerate(range(0, len(jobs), self.batch)):
             kernels.apply_filters(spectra, self._filters, offsets, jobs, first, self._boxes)
             self._along_y()
-            self._along_x()
+            self._along_x(*targets[number : number + 1])
             yield first
 
 

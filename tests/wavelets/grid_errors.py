@@ -8,8 +8,8 @@ from scipy import ndimage
 from hpcwl.wavelets import PhaseHarmonics, Scattering, largest_scale
 
 KINDS = ("white", "red", "smoothed", "lognormal")
-# Just above 1/3 and 1/9, the least areas that their grids have to serve, and a very small one.
-COVERAGES = (1, 0.35, 0.12, 0.01)
+# Just above the least areas that the coarsest grids and some finer ones serve, and a tiny one.
+COVERAGES = (1, 0.71, 0.18, 0.01)
 FAMILIES = (("bump", 3), ("bump", 2), ("morlet", 3), ("morlet", 4))
 
 
@@ -51,10 +51,13 @@ def measure(transform, maps, weight, noise=None):
     return vars(transform(maps, weight, noise))
 
 
-def transforms(statistic, shape, family, scales=None):
+def transforms(statistic, shape, family, scales=None, **options):
     """The default transform and the exact one."""
     scales = scales or range(largest_scale(shape) + 1)
-    return [statistic(shape, scales, family[1], wavelet=family[0], exact=e) for e in (False, True)]
+    return [
+        statistic(shape, scales, family[1], wavelet=family[0], exact=e, **options)
+        for e in (False, True)
+    ]
 
 
 def map_errors(rng, pair, kind, coverage, draws):
@@ -85,7 +88,7 @@ def survey_errors(rng, pair, patches, mocks):
     weight = np.array([random_mask(rng, shape, c) for c in np.linspace(0.1, 0.9, patches)])
     # Every other patch lies inside the survey, so its map continues beyond its weight.
     survey = weight | (np.arange(patches) % 2 == 1)[:, None, None]
-    prepared = [transform.prepare(weight, pooled=True) for transform in pair]
+    prepared = [transform.prepare(weight) for transform in pair]
     rows = [[], []]
     for _ in range(mocks):
         if isinstance(pair[0], Scattering):
@@ -115,7 +118,7 @@ def main():
             worst = max(max(map_errors(rng, pair, *case, draws).values()) for case in cases)
             cells.append(f"{worst:.1e}")
         for n in sides:
-            errors = survey_errors(rng, transforms(statistic, (n, n), family), 40, 8)
+            errors = survey_errors(rng, transforms(statistic, (n, n), family, pooled=True), 40, 8)
             cells.append(f"{max(errors.values()):.4f}")
         print(f"{statistic.__name__}, {family[0]}, {family[1]}", *cells, sep=" | ", flush=True)
 

@@ -125,6 +125,6 @@ def test_default_grids_are_within_a_thousandth_of_exact(statistic, family):
 @STATISTICS
 @pytest.mark.parametrize("side", [128, 64, 32, 16])
 def test_default_grids_move_a_survey_by_little_of_its_scatter(statistic, side):
-    pair = grid_errors.transforms(statistic, (side, side), ("bump", 3))
+    pair = grid_errors.transforms(statistic, (side, side), ("bump", 3), pooled=True)
     errors = grid_errors.survey_errors(np.random.default_rng(5), pair, patches=40, mocks=6)
     assert max(errors.values()) < 0.03, errors
