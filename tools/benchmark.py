@@ -5,10 +5,12 @@ Peers are used if they can be imported: Sihao Cheng's `scattering`, kymatio, pyw
 
 import argparse
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 
 from hpcwl import threads
 
+QUICKSTART = Path(__file__).parents[1] / "input_decks/quickstart.toml"
 CASES = {
     "measuring": "mocks",
     "whole_des": "mocks",
@@ -25,6 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--polygon", type=Path, help="the DES outline, as RA and Dec in text")
+    parser.add_argument("--deck", type=Path, default=QUICKSTART, help="whose summaries to learn")
     arguments = parser.parse_args()
     threads.confine_libraries()
     threads.use(1)
@@ -36,7 +39,7 @@ def main() -> None:
     )
     for name in arguments.only:
         case = getattr(import_module(f"speed.{CASES[name]}"), name)
-        for row in case(*[arguments.polygon] * (name in ("measuring", "whole_des"))):
+        for row in case(*(getattr(arguments, key) for key in signature(case).parameters)):
             print(row, flush=True)
 
 

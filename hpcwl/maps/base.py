@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hpcwl.arrays import Floats, Ints, Singles
 
 Mode = Literal["E", "B"]
+MODES: tuple[Mode, ...] = "E", "B"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

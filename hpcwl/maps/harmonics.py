@@ -7,6 +7,7 @@ a mass peak has positive E.
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 
 from hpcwl import compiled, threads
 from hpcwl.arrays import Alm, Floats, Ints, Singles
+from hpcwl.maps.base import MODES, Mode
 from hpcwl.maps.rings import Legendre, Rings
 
 
@@ -47,6 +49,10 @@ class Band:
     @property
     def size(self) -> int:
         return int(self._own("nphi").sum())
+
+    @property
+    def pixel_area(self) -> float:
+        return np.pi / (3 * self.nside**2)
 
     @property
     def theta(self) -> Floats:
@@ -124,15 +130,15 @@ def synthesise(alm: Alm, lmax: int, band: Band) -> Singles:
     return on_pixels(band.rings(lmax).synthesise(alm), band)
 
 
-def on_pixels(values: Legendre, band: Band) -> Singles:
+def on_pixels(values: Legendre, band: Band, out: Singles | None = None) -> Singles:
     """The map of one scalar field, given on the band's `rings`."""
-    return band.to_pixels(band.rings(values.shape[-1] - 1).interpolate(values[None]))[0]
+    return band.to_pixels(band.rings(values.shape[1] - 1).interpolate(values)[None], out=out)[0]
 
 
-def analyse(maps: Singles, lmax: int, band: Band) -> Alm:
-    """Coefficients of a scalar map (1, pixels), or E and B of a shear map (2, pixels)."""
-    alm = band.rings(lmax).analyse(band.from_pixels(maps, lmax))
-    alm *= np.float32(np.pi / (3 * band.nside**2))
+def analyse(values: Singles, lmax: int, band: Band) -> Alm:
+    """Coefficients of a scalar map."""
+    alm = band.rings(lmax).analyse(band.from_pixels(values[None], lmax)[0])
+    alm *= np.float32(band.pixel_area)
     return alm
 
 
@@ -140,7 +146,7 @@ def analyse_scalar(values: np.ndarray, lmax: int, band: Band) -> Alm:
     """Coefficients of a full-sky scalar map, without its monopole."""
     # Taken out first, since quadrature would spread a large mean over all m = 0 modes.
     centred = (values - values.mean(dtype=np.float64)).astype(np.float32, copy=False)
-    alm = analyse(centred[None], lmax, band)[0]
+    alm = analyse(centred, lmax, band)
     alm[0] = 0
     return alm
 
@@ -151,11 +157,13 @@ def shear_per_convergence(lmax: int) -> Floats:
     return np.concatenate([[0, 0], np.sqrt((ell + 2) * (ell - 1) / (ell * (ell + 1)))])
 
 
-def kaiser_squires(shear: Singles, lmax: int, band: Band) -> Alm:
-    """E- and B-mode convergence coefficients (2, n) of a shear map (2, pixels)."""
-    window = shear_per_convergence(lmax)
-    window[2:] = 1 / window[2:]
-    return filtered(analyse(shear, lmax, band), window)
+def kaiser_squires(shear: Singles, lmax: int, band: Band, modes: Sequence[Mode] = MODES) -> Alm:
+    """Convergence coefficients (modes, n) of a shear map (2, pixels)."""
+    ell, (q, u) = np.arange(2.0, lmax + 1), band.from_pixels(shear, lmax)
+    window = np.r_[0, 0, band.pixel_area / ((ell + 2) * (ell - 1))]
+    # The B modes are the E modes of shapes turned by 45 degrees.
+    alm = [band.rings(lmax).analyse_shear(*((q, u) if mode == "E" else (u, -q))) for mode in modes]
+    return filtered(np.stack(alm), window)
 
 
 def gaussian_alm(spectrum: Floats, rng: np.random.Generator) -> Alm:

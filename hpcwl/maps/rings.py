@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import ducc0
 import numpy as np
@@ -28,33 +29,36 @@ _BLOCK_ORDERS = 256
 # In units of lmax^2: the Laplacian is held at these where no field of lmax has any power.
 _MOST_ALONG_MERIDIAN, _MOST_ALONG_RING = 1.7, 1.5
 _WINDOW_ERROR, _HIGHEST_DEGREE = 2e-4, 16
-# That fails where lmax sin(theta) is below the first of these. The second is the last m there.
+# That fails within this many 1 / lmax of a pole, where fields hold only the m up to the second.
 _POLAR, _POLAR_ORDERS = 60, 96
 
 
 @dataclass(frozen=True)
 class Stencil:
-    """A banded matrix over rings, held as dense blocks so that BLAS applies it."""
+    """A banded matrix over rings, held as dense blocks of rows so that BLAS applies it."""
 
     rows: int
     blocks: list[tuple[slice, slice, np.ndarray]]
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "Stencil":
+    def of(cls, taps: np.ndarray, starts: Ints, columns: int) -> "Stencil":
+        """Row i has `taps`[i] from column `starts`[i] on. Those beyond either end are dropped."""
         blocks = []
-        for first in range(0, len(matrix), _BLOCK_ROWS):
+        for first in range(0, len(taps), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)
-            used = np.flatnonzero(matrix[rows].any(0))
-            columns = slice(used[0], used[-1] + 1) if len(used) else slice(0)
-            blocks.append((rows, columns, matrix[rows, columns].copy()))
-        return cls(len(matrix), blocks)
+            at = starts[rows, None] + np.arange(taps.shape[1]) - starts[first]
+            block = np.zeros((len(at), at.max() + 1), taps.dtype)
+            np.put_along_axis(block, at, taps[rows], axis=1)
+            kept = np.clip([starts[first], starts[first] + block.shape[1]], 0, columns)
+            blocks.append((rows, slice(*kept), block[:, slice(*kept - starts[first])].copy()))
+        return cls(len(taps), blocks)
 
     def __call__(self, values: Legendre, out: Legendre | None = None) -> Legendre:
-        if out is None:
-            out = np.empty((*values.shape[:-2], self.rows, values.shape[-1]), values.dtype)
-        source, target = values.view(values.real.dtype), out.view(values.real.dtype)
+        """Of one field, in single precision."""
+        out = np.empty((self.rows, values.shape[1]), np.complex64) if out is None else out
+        source, target = values.view(np.float32), out.view(np.float32)
         for rows, columns, block in self.blocks:
-            np.matmul(block, source[..., columns, :], out=target[..., rows, :])
+            np.matmul(block, source[columns], out=target[rows])
         return out
 
 
@@ -68,7 +72,7 @@ class Rings:
         self.wanted, self.lmax = wanted, lmax
         self._count = max(int(np.ceil(_OVERSAMPLING * lmax)), _FEWEST_RINGS)
         self.step = np.pi / self._count
-        first, last = np.floor(wanted[[0, -1]] / self.step - 0.5).astype(int)
+        first, last = np.floor(wanted[[0, -1]] / self.step - 0.5 + 1e-9).astype(int)
         self._numbers = np.arange(first - _REACH + 1, last + _REACH + 1)
         self.theta = (self._numbers + 0.5) * self.step
         self._past_pole = np.flatnonzero(np.sin(self.theta) < 0)
@@ -79,14 +83,27 @@ class Rings:
         return self._turned(ducc0.sht.alm2leg(alm=alm[None], **self._transform)[0])
 
     def analyse(self, values: Legendre) -> Alm:
-        """The adjoint, of (1, wanted rings, m) for a scalar or (2, ...) for shear."""
-        on_rings = self._turned(self._spreading(values))
-        return ducc0.sht.leg2alm(leg=on_rings, spin=2 * (len(values) - 1), **self._transform)
+        """The adjoint of `synthesise` and `interpolate`, for values (wanted rings, m)."""
+        return self._adjoint(self.interpolate, lambda rows: values[rows], np.complex64)
+
+    def analyse_shear(self, q: Legendre, u: Legendre) -> Alm:
+        """The adjoint of taking Q and U on the wanted rings from a potential."""
+
+        def derivatives(rows: slice) -> Legendre:
+            return _from_shear(q[rows], u[rows], self.wanted[rows])
+
+        return self._adjoint(self._derivatives, derivatives, np.complex128).astype(np.complex64)
+
+    def _adjoint(self, stencil: Stencil, part: Callable[[slice], Legendre], dtype: type) -> Alm:
+        values: Legendre = np.zeros((len(self.theta), self.lmax + 1), dtype)
+        for rows, columns, block in stencil.blocks:
+            values[columns] += (block.T @ part(rows).view(block.dtype)).view(dtype)
+        return ducc0.sht.leg2alm(leg=self._turned(values)[None], **self._transform)[0]
 
     @cached_property
     def interpolate(self) -> Stencil:
         """From these rings to the wanted ones."""
-        return Stencil.of(self._derivative(0).astype(np.float32))
+        return self._stencil(self.wanted, _REACH, np.ones_like, np.float32)
 
     def shear_and_field(self, alm: Alm) -> Legendre:
         """Q, U and the field itself (3, wanted rings, m), as derivatives of its potential.
@@ -98,19 +115,22 @@ class Rings:
         potential = self.synthesise(alm * (1 / np.maximum(ell * (ell + 1), 1))[degrees(self.lmax)])
         out = np.empty((3, len(self.wanted), self.lmax + 1), np.complex64)
         source = potential.view(np.float64)
-        for rows, columns, block in self._derivatives:
+        for rows, columns, block in self._derivatives.blocks:
             derivatives = (block @ source[columns]).view(np.complex128)
             _shear_and_field(derivatives, self.wanted[rows], rows.start, out)
+        out[2, :, 0] += alm[0] / np.sqrt(4 * np.pi)  # A mean has no potential.
         return out
 
     def smoothed(self, alm: Alm, values: Legendre, windows: Floats, out: Legendre) -> None:
         """Write (windows, rings, m): the field with these coefficients and values, smoothed.
 
         Windows (count, lmax + 1) that turn only a few times are short polynomials in the
-        Laplacian, which a stencil applies for a twentieth of a transform's cost. Beyond the
-        wanted rings the result is wrong, unless the field is small there.
+        Laplacian, which a stencil applies for a twentieth of a transform's cost. Unless the wanted
+        rings reach a pole, the field must be small towards their ends.
         """
-        polar = np.flatnonzero(self.lmax * np.sin(self.theta) < _POLAR)
+        north, south = self.lmax * self.theta, self.lmax * (np.pi - self.theta)
+        near = [(x < _POLAR) & (x[self.areas > 0].min() < _POLAR / 5) for x in (north, south)]
+        polar = np.flatnonzero(near[0] | near[1])
         if len(polar) < len(self.theta):
             self._apply_series(values, _window_series(windows.tobytes(), self.lmax), out)
         if len(polar):
@@ -141,8 +161,7 @@ class Rings:
             for order in range(1, len(terms)):
                 laplacian(terms[order - 1], terms[order])
                 _recur(terms.view(np.float32), order, part.start, inverse_sine_squared)
-            by_ring = terms.view(np.float32).swapaxes(0, 1)
-            np.matmul(series, by_ring, out=out[..., part].view(np.float32).swapaxes(0, 1))
+            _combine(series, terms.view(np.float32), 2 * part.start, out.view(np.float32))
 
     @cached_property
     def areas(self) -> Floats:
@@ -162,45 +181,39 @@ class Rings:
         return values
 
     @cached_property
-    def _spreading(self) -> Stencil:
-        return Stencil.of(self._derivative(0).T.astype(np.float32))
-
-    @cached_property
-    def _derivatives(self) -> list[tuple[slice, slice, Floats]]:
-        """Blocks whose rows give the value, then the slope, then the curvature."""
-        each = (Stencil.of(self._derivative(order)).blocks for order in range(3))
-        return [
-            (*same[0][:2], np.vstack([one[2] for one in same])) for same in zip(*each, strict=True)
+    def _derivatives(self) -> Stencil:
+        """Each block's rows give the value on the wanted rings, the slope, then the curvature."""
+        gains = np.ones_like, lambda k: 1j * k, lambda k: -k * k
+        each = (self._stencil(self.wanted, _REACH, gain, np.float64).blocks for gain in gains)
+        blocks = [
+            (a[0], a[1], np.vstack([a[2], b[2], c[2]])) for a, b, c in zip(*each, strict=True)
         ]
-
-    def _derivative(self, order: int) -> Floats:
-        return self._matrix(self.wanted, _REACH, lambda k: (1j * k) ** order)
+        return Stencil(len(self.wanted), blocks)
 
     @cached_property
     def _laplacian(self) -> tuple[Stencil, Singles]:
         """Its part along the meridian, and 1 / sin^2, both negated and in units of lmax^2."""
-        sine, cosine = np.sin(self.theta), np.cos(self.theta)
-        matrix = self._matrix(self.theta, _LAPLACIAN_REACH, lambda k: k**2 - 1j * k * cosine / sine)
-        unit = np.float32(self.lmax**-2)
-        return Stencil.of(matrix.astype(np.float32) * unit), (sine**-2).astype(np.float32) * unit
 
-    def _matrix(self, theta: Floats, reach: int, gain: Callable[[Floats], np.ndarray]) -> Floats:
-        """(theta, rings): the least-squares stencils that multiply exp(i k theta) by `gain`(k).
+        def gain(k: Floats) -> np.ndarray:
+            return (k**2 - 1j * k / np.tan(self.theta)) / self.lmax**2
+
+        along_meridian = self._stencil(self.theta, _LAPLACIAN_REACH, gain, np.float32)
+        return along_meridian, ((self.lmax * np.sin(self.theta)) ** -2).astype(np.float32)
+
+    def _stencil(self, theta: Floats, reach: int, gain: Callable[..., Any], dtype: type) -> Stencil:
+        """The least-squares stencils that give exp(i k theta) times `gain`(k) at each `theta`.
 
         The longest waves weigh most, since their derivatives are small beside their values.
         """
-        highest = self._count / _OVERSAMPLING
-        k = highest * np.sin(np.linspace(0, np.pi / 2, 3 * reach))[:, None]
+        k = self._count / _OVERSAMPLING * np.sin(np.linspace(0, np.pi / 2, 3 * reach))[:, None]
         place = (theta - self.theta[0]) / self.step
-        nearest = np.floor(place + 1e-9).astype(int)
-        offsets = np.arange(1 - reach, reach + 1)
+        starts = np.floor(place + 1e-9).astype(int) + 1 - reach
         weight = 1 / (k**2 + 4)
-        waves = weight * np.exp(1j * k * self.step * offsets)
-        wanted = weight * gain(k) * np.exp(1j * k * self.step * (place - nearest))
-        taps = np.linalg.lstsq(*(np.vstack([x.real, x.imag]) for x in (waves, wanted)))[0]
-        padded = np.zeros((len(theta), len(self.theta) + 2 * reach))
-        np.put_along_axis(padded, nearest[:, None] + offsets + reach, taps.T, axis=1)
-        return padded[:, reach:-reach]
+        waves = weight * np.exp(1j * k * self.step * (np.arange(2 * reach) - reach))
+        wanted = weight * gain(k) * np.exp(1j * k * self.step * (place - starts - reach))
+        waves, wanted = (np.vstack([x.real, x.imag]) for x in (waves, wanted))
+        taps = np.linalg.lstsq(waves, wanted)[0]
+        return Stencil.of(taps.T.astype(dtype), starts, len(self.theta))
 
 
 @lru_cache(maxsize=16)
@@ -228,6 +241,18 @@ def _window_series(data: bytes, lmax: int) -> Singles:
 
 
 @compiled.kernel(fastmath=True)
+def _combine(series: Singles, terms: Singles, first: int, out: Singles) -> None:
+    for ring in range(terms.shape[1]):
+        for window in range(len(series)):
+            total = out[window, ring, first : first + terms.shape[2]]
+            total[:] = 0
+            for order in range(len(terms)):
+                factor, term = series[window, order], terms[order, ring]
+                for i in range(len(total)):
+                    total[i] += factor * term[i]
+
+
+@compiled.kernel(fastmath=True)
 def _recur(terms: Singles, order: int, first_m: int, inverse_sine_squared: Singles) -> None:
     """Finish Chebyshev's recurrence in a term that holds the meridian's part of the Laplacian."""
     gain = np.float32(2 / (_MOST_ALONG_MERIDIAN + _MOST_ALONG_RING))
@@ -248,7 +273,8 @@ def _recur(terms: Singles, order: int, first_m: int, inverse_sine_squared: Singl
 @compiled.kernel(fastmath=True)
 def _shear_and_field(derivatives: Legendre, theta: Floats, first: int, out: Legendre) -> None:
     for ring in range(len(theta)):
-        value, slope, curvature = derivatives[ring :: len(theta)]
+        value, slope = derivatives[ring], derivatives[len(theta) + ring]
+        curvature = derivatives[2 * len(theta) + ring]
         cosecant = 1 / np.sin(theta[ring])
         cotangent = np.cos(theta[ring]) * cosecant
         for m in range(out.shape[2]):
@@ -258,6 +284,22 @@ def _shear_and_field(derivatives: Legendre, theta: Floats, first: int, out: Lege
             out[0, first + ring, m] = across - curvature[m]
             out[1, first + ring, m] = complex(mixed.imag, -mixed.real)
             out[2, first + ring, m] = -across - curvature[m]
+
+
+@compiled.kernel(fastmath=True)
+def _from_shear(q: Legendre, u: Legendre, theta: Floats) -> Legendre:
+    out = np.empty((3 * len(theta), q.shape[1]), np.complex128)
+    for ring in range(len(theta)):
+        value, slope, curvature = out[ring], out[len(theta) + ring], out[2 * len(theta) + ring]
+        cosecant = 1 / np.sin(theta[ring])
+        cotangent = np.cos(theta[ring]) * cosecant
+        for m in range(q.shape[1]):
+            k, plus = m * cosecant, np.complex128(q[ring, m])
+            cross = _scaled(complex(-np.float64(u[ring, m].imag), u[ring, m].real), 2 * k)
+            value[m] = -_scaled(plus, k * k) - _scaled(cross, cotangent)
+            slope[m] = _scaled(plus, cotangent) + cross
+            curvature[m] = -plus
+    return out
 
 
 @compiled.kernel(fastmath=True, inline="always")

@@ -1,5 +1,6 @@
 """Kaiser-Squires mass maps of a footprint on the sphere."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hpcwl.arrays import Alm, Floats, Ints, Singles
 from hpcwl.maps import harmonics
-from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
+from hpcwl.maps.base import MODES, Layout, MassMaps, Mode, checked_maps
 from hpcwl.maps.harmonics import Band
 from hpcwl.maps.healpix import nside_of, pixel_arcmin
 from hpcwl.maps.patches import Tiling, patch_side, tile
@@ -71,19 +72,21 @@ class SphereLayout(Layout):
         """Patches (count, side, side) of one scalar field, from what `on_rings` gives."""
         return self.tiling.cut(harmonics.on_pixels(values, self.band).take(self.in_band))
 
-    def from_shear(self, shear: Singles) -> dict[Mode, Alm]:
+    def from_shear(self, shear: Singles, modes: Sequence[Mode] = MODES) -> dict[Mode, Alm]:
         """Convergence coefficients (bins, n) of shear (bins, 2, footprint pixels)."""
-        e, b = np.stack(
-            [harmonics.kaiser_squires(self._spread(one), self.lmax, self.band) for one in shear], 1
-        )
+        bins = [
+            harmonics.kaiser_squires(self._spread(x), self.lmax, self.band, modes) for x in shear
+        ]
+        alm = list(np.stack(bins, 1))
         if self.mask_convergence:
-            e, b = (self.from_cut(np.stack([*map(self.on_footprint, alm)])) for alm in (e, b))
-        return {"E": e, "B": b}
+            alm = [self.from_cut(np.stack([*map(self.on_footprint, one)])) for one in alm]
+        return dict(zip(modes, alm, strict=True))
 
     def from_cut(self, convergence: Singles) -> Alm:
         """Coefficients (bins, n) of maps (bins, footprint pixels) that are zero elsewhere."""
-        spread = self._spread(convergence)[:, None]
-        return np.concatenate([harmonics.analyse(one, self.lmax, self.band) for one in spread])
+        return np.stack(
+            [harmonics.analyse(x, self.lmax, self.band) for x in self._spread(convergence)]
+        )
 
     def _spread(self, values: Singles) -> Singles:
         maps = np.zeros((len(values), self.band.size), np.float32)
@@ -102,10 +105,16 @@ class SphereMaps(MassMaps):
     _patches: dict[Mode, Singles] = field(default_factory=dict, init=False)
 
     @classmethod
-    def from_shear(cls, layout: SphereLayout, shear: Singles, noise: Singles | None) -> Self:
+    def from_shear(
+        cls,
+        layout: SphereLayout,
+        shear: Singles,
+        noise: Singles | None,
+        modes: Sequence[Mode] = MODES,
+    ) -> Self:
         """Invert shear and its noise map, both (bins, 2, footprint pixels)."""
-        noise_maps = None if noise is None else cls.from_shear(layout, noise, None)
-        return cls(layout=layout, alm=layout.from_shear(shear), noise=noise_maps)
+        noise_maps = None if noise is None else cls.from_shear(layout, noise, None, modes)
+        return cls(layout=layout, alm=layout.from_shear(shear, modes), noise=noise_maps)
 
     @property
     def has_b_modes(self) -> bool:

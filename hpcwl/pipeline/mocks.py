@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcwl.arrays import Flags, Floats, Ints
 from hpcwl.errors import InputError, Problem
-from hpcwl.maps.base import MassMaps
+from hpcwl.maps.base import MODES, MassMaps, Mode
 from hpcwl.parallel import store
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline import flat_mocks, sphere_mocks
@@ -118,7 +118,9 @@ def measured(plan: Plan, batch: Batch) -> Iterator[tuple[int, Floats]]:
     """The row and data vector of each mock. An error is marked with the mock that it hit."""
     rows = batch.rows.tolist()
     try:
-        for maps in mass_maps(plan, batch, with_noise=plan.vector.needs_noise):
+        for maps in mass_maps(
+            plan, batch, with_noise=plan.vector.needs_noise, modes=plan.vector.modes
+        ):
             yield rows[0], plan.vector.measure(maps)
             rows.pop(0)
     except Exception as error:
@@ -126,8 +128,11 @@ def measured(plan: Plan, batch: Batch) -> Iterator[tuple[int, Floats]]:
         raise
 
 
-def mass_maps(plan: Plan, batch: Batch, *, with_noise: bool) -> Iterator[MassMaps]:
+def mass_maps(
+    plan: Plan, batch: Batch, *, with_noise: bool, modes: Sequence[Mode] = MODES
+) -> Iterator[MassMaps]:
+    """With at least these `modes`."""
     survey, rows = plan.survey, batch.rows.tolist()
     if isinstance(survey, FlatSurvey):
         return flat_mocks.mass_maps(survey, batch.suite, rows, with_noise=with_noise)
-    return sphere_mocks.mass_maps(survey, batch.suite, rows, with_noise=with_noise)
+    return sphere_mocks.mass_maps(survey, batch.suite, rows, with_noise=with_noise, modes=modes)

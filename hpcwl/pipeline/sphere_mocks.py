@@ -10,6 +10,7 @@ from hpcwl.arrays import Alm, Floats, Singles
 from hpcwl.deck.suites import Lognormal, ShellSuite, SpherePlanes
 from hpcwl.errors import refuse
 from hpcwl.formats.healpix import Ordering, open_sky
+from hpcwl.maps.base import Mode
 from hpcwl.maps.harmonics import Band, analyse_scalar
 from hpcwl.maps.healpix import regrade
 from hpcwl.maps.sphere import SphereLayout, SphereMaps
@@ -25,11 +26,16 @@ from hpcwl.theory.cosmology import background
 
 
 def mass_maps(
-    survey: SphereSurvey, suite: SuitePlan, rows: Sequence[int], *, with_noise: bool
+    survey: SphereSurvey,
+    suite: SuitePlan,
+    rows: Sequence[int],
+    *,
+    with_noise: bool,
+    modes: Sequence[Mode],
 ) -> Iterator[SphereMaps]:
     """The maps of some mocks of one sky, from a single pass over its shells."""
     for shear, noise in shear_maps(survey, suite, rows, with_noise=with_noise):
-        yield SphereMaps.from_shear(survey.layout, shear, noise)
+        yield SphereMaps.from_shear(survey.layout, shear, noise, modes)
 
 
 def shear_maps(

@@ -86,6 +86,7 @@ class DataVector:
                     for name, block in groupby(entries, lambda entry: entry[0].name)
                 ]
                 self._parts.append((statistic, mode, blocks))
+        self.modes = tuple(dict.fromkeys(mode for _, mode, _ in self._parts))
 
     def measure(self, maps: MassMaps) -> Floats:
         values = []

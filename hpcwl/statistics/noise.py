@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from hpcwl import compiled
 from hpcwl.arrays import Floats, Singles
 from hpcwl.maps import harmonics
 from hpcwl.maps.base import Layout, MassMaps, Mode
@@ -34,18 +35,33 @@ class NoiseShape(Statistic):
             )
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
-        rows = []
-        for radius in _radii_arcmin(maps.layout):
-            values = smoothed(maps, mode, radius).astype(np.float64)
-            variance = np.mean(values**2, axis=1)
-            values /= np.sqrt(np.where(variance > 0, variance, 1))[:, None]
-            squares = values**2
-            shares = [np.mean(values > threshold, axis=1) for threshold in THRESHOLDS]
-            rows.append([variance, np.mean(squares * values, 1), np.mean(squares**2, 1), *shares])
-        found = np.transpose(rows)
+        found = np.transpose(
+            [_shape(smoothed(maps, mode, radius)) for radius in _radii_arcmin(maps.layout)]
+        )
         return dict(zip(_MOMENTS, found.swapaxes(0, 1), strict=False)) | {
             "noise.cdf": found[:, len(_MOMENTS) :].swapaxes(1, 2)
         }
+
+
+@compiled.kernel(fastmath=True)
+def _shape(maps: Singles) -> Floats:
+    """(values, bins): the variance, and the other moments and the shares in units of it."""
+    found = np.zeros((len(_MOMENTS) + len(THRESHOLDS), len(maps)))
+    for b, values in enumerate(maps):
+        second = third = fourth = 0.0
+        for i in range(len(values)):
+            x = np.float64(values[i])
+            second, third, fourth = second + x * x, third + x * x * x, fourth + x * x * x * x
+        found[0, b] = second / len(values)
+        scatter = np.sqrt(found[0, b]) or 1.0
+        found[1, b], found[2, b] = third / scatter**3, fourth / scatter**4
+        for level, threshold in enumerate(THRESHOLDS):
+            above, limit = 0, np.float32(threshold * scatter)
+            for i in range(len(values)):
+                above += values[i] > limit
+            found[3 + level, b] = above
+    found[1:] /= maps.shape[1]
+    return found
 
 
 def _radii_arcmin(layout: Layout) -> list[float]:
@@ -63,4 +79,4 @@ def smoothed(maps: MassMaps, mode: Mode, radius_arcmin: float) -> Singles:
     for field, grid, mask in zip(maps.fields, maps.layout.grids, maps.layout.masks, strict=True):
         both = convolved(field, flat_top_hat(radius_arcmin, *grid.multipoles()))[:, mask]
         parts.append(both.real if mode == "E" else both.imag)
-    return np.hstack(parts)
+    return np.ascontiguousarray(np.hstack(parts))

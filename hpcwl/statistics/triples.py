@@ -15,7 +15,7 @@ from hpcwl.maps.sphere import SphereMaps
 _NEEDS_PIXELS, _THIRD_ZERO = 3.2, 10.2
 # Large top hats leave little of a smaller share of the sky, so their faint tails matter more.
 _SMALL_FOOTPRINT = 0.08
-_RINGS_AT_ONCE, _ROW = 16, 1024
+_WINDOWS_AT_ONCE, _RINGS_AT_ONCE, _ROW = 5, 16, 1024
 
 
 def triples(maps: Singles, weights: Floats, bins: int) -> Floats:
@@ -35,7 +35,7 @@ def sphere_triples(
     fields = [alm for one in (maps, noise) if one for alm in one.alm[mode]]
     means = np.zeros((bins, bins, bins, len(radii)))
     # Large top hats keep few multipoles. The small ones keep all, but leak little.
-    kept = np.maximum(_THIRD_ZERO / radii, max(layout.lmax // 4, 16)).astype(int)
+    kept = np.maximum(_THIRD_ZERO / radii, max(layout.lmax // 4, 64)).astype(int)
     kept *= 2 if layout.sky_fraction < _SMALL_FOOTPRINT else 1
     small = (layout.lmax * radii <= _THIRD_ZERO) & (not layout.exact)
     for index in np.flatnonzero(~small):
@@ -46,10 +46,11 @@ def sphere_triples(
             means[..., index] = _on_pixels(values, sphere, bins)
         else:
             means[..., index] = _on_gauss_rings(fields, windows[index, : kept[index] + 1], bins)
-    if small.any():
+    for first in range(0, small.sum(), _WINDOWS_AT_ONCE):
+        some = np.flatnonzero(small)[first : first + _WINDOWS_AT_ONCE]
         values = [own for one in (maps, noise) if one for own in one.on_rings(mode)]
-        means[..., small] = _near_footprint(
-            fields, values, windows[small], radii[small], layout.band, bins
+        means[..., some] = _near_footprint(
+            fields, values, windows[some], radii[some], layout.band, bins
         )
     return means
 
@@ -60,13 +61,13 @@ def _near_footprint(
     """Under small top hats, what leaks beyond the footprint's band is too faint to count."""
     lmax = windows.shape[1] - 1
     rings = band.rings(lmax)
-    smoothed = np.empty((len(windows), len(fields), *values[0].shape), np.complex64)
-    for number, (alm, own) in enumerate(zip(fields, values, strict=True)):
+    smoothed = np.empty((len(fields), len(windows), *values[0].shape), np.complex64)
+    for alm, own, target in zip(fields, values, smoothed, strict=True):
         if alm[[0, 1, lmax + 1]].any():  # The windows' series do not take out l < 2.
-            own = rings.synthesise(harmonics.filtered(alm, np.arange(lmax + 1) > 1.0))
-        rings.smoothed(alm, own, windows, smoothed[:, number])
+            own = rings.synthesise(harmonics.filtered(alm, np.r_[0, 0, np.ones(lmax - 1)]))
+        rings.smoothed(alm, own, windows, target)
     means = []
-    for radius, own in zip(radii, smoothed, strict=True):
+    for radius, own in zip(radii, smoothed.swapaxes(0, 1), strict=True):
         # With much power left at lmax, cubes alias on HEALPix too, so no other grid agrees.
         if lmax * radius < _NEEDS_PIXELS:
             means.append(_on_pixels(list(own), band, bins))
@@ -78,10 +79,9 @@ def _near_footprint(
 def _on_pixels(values: list[Legendre], band: Band, bins: int) -> Floats:
     # Rows are short enough for sums in single precision, and zeros fill up the last.
     maps = np.zeros((len(values), -(-band.size // _ROW), _ROW), np.float32)
-    rings = band.rings(values[0].shape[1] - 1)
     for own, target in zip(values, maps, strict=True):
-        band.to_pixels(rings.interpolate(own[None]), out=target.reshape(1, -1)[:, : band.size])
-    return triples(maps, np.full(maps.shape[1], 1 / (12 * band.nside**2)), bins)
+        harmonics.on_pixels(own, band, target.reshape(1, -1)[:, : band.size])
+    return triples(maps, np.full(maps.shape[1], band.pixel_area / (4 * np.pi)), bins)
 
 
 def _on_gauss_rings(fields: list[Alm], window: Floats, bins: int) -> Floats:

@@ -1,7 +1,7 @@
 """The pseudo-C_l that theory expects of a masked, noisy survey, and their Gaussian covariance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ducc0
 import numpy as np
@@ -65,9 +65,7 @@ def sphere_coupling(
     2002; Brown, Castro & Taylor 2005), given its spectrum beyond what the pixels resolve.
     """
     top, ell = layout.lmax + sky_lmax, np.arange(layout.lmax + 1)
-    masks = np.zeros((layout.bins, 1, layout.band.size), np.float32)
-    masks[:, 0, layout.in_band] = observed
-    alm = np.concatenate([harmonics.analyse(mask, top, layout.band) for mask in masks])
+    alm = replace(layout, lmax=top).from_cut(observed.astype(np.float32))
     mask_spectra = harmonics.summed_power(alm, top) / (2 * np.arange(top + 1) + 1)
     in_bands = (ell >= edges[:-1, None]) & (ell < edges[1:, None])
     means = in_bands * (2 * ell + 1) / np.diff(edges**2)[:, None]

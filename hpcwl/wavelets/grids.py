@@ -26,8 +26,8 @@ class GridRule:
     cycle and b cycles across the map, aliasing moves a mean by about q^-3 / b, so a constant
     error needs q = `single_cycle` / b^(1/3). A few peaks may dominate a map however large it
     is, so q never falls below `least`. A mean over a fraction f of the map has an error
-    f^(-1/2) times larger, with longer tails, which f^(-1/5) on q undoes. The largest wavelets average
-    over so few cycles that one cusp can matter, so no grid has under `least_points` a side.
+    f^(-1/2) times larger, with longer tails, which f^(-1/5) on q undoes. The largest wavelets
+    average over so few cycles that one cusp can matter, so no side has under `least_points`.
     """
 
     single_cycle: float

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import healpy as hp
 import numpy as np
@@ -116,3 +117,17 @@ def test_the_default_path_moves_no_entry_by_much_of_its_scatter(tmp_path, nside)
     names = np.array([label.name for label in fast.vector.labels])
     print(nside, {str(name): f"{moved[names == name].max():.4f}" for name in np.unique(names)})
     assert 0 < moved.max() < 0.03, fast.vector.labels[moved.argmax()]
+
+
+@pytest.mark.parametrize("box", [[0, 20, -4, 12], [0, 200, -4, 4], [0, 360, -90, -60]])
+def test_third_moments_of_a_small_or_polar_footprint_move_little(tmp_path, box):
+    survey = {"preset": "des_like", "boxes_deg": [box]}
+    statistics = {"moments": {"scales_arcmin": [40.0, 110.0, 270.0, 430.0, 690.0]}}
+    plan = plan_of(tmp_path, maps={"nside": 64}, survey=survey, statistics=statistics)
+    rng, layout = np.random.default_rng(0), plan.survey.layout
+    draws = rng.standard_normal((12, 2, 4, 2, layout.pixel_count), np.float32)
+    fast, exact = (
+        np.array([plan.vector.measure(SphereMaps.from_shear(one, *draw)) for draw in draws])
+        for one in (layout, replace(layout, exact=True))
+    )
+    assert 0 < (np.sqrt(np.mean((fast - exact) ** 2, 0)) / exact.std(0, ddof=1)).max() < 0.03

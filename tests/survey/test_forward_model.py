@@ -57,7 +57,7 @@ def test_the_kernel_is_equation_2():
     viewing = Viewing(
         placement=6, sources=[Sources(z, share)], m=[0.1], a_ia=2, eta_ia=-1, source_bias=5
     )
-    views = [dict(viewer.views(sky.overdensity(s), [6], scalar=True))[6] for s in range(6)]
+    views = [dict(viewer.views(sky.overdensity(s), [6]))[6] for s in range(6)]
     views.append(np.zeros_like(views[0]))
     grid = np.linspace(0, 1.4, 140_001)
     chi = sky.space.distance_at(grid)

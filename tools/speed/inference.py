@@ -12,7 +12,7 @@ import emcee
 import numpy as np
 import torch
 
-from hpcwl.distributions import Distribution
+from hpcwl.distributions import Uniform
 from hpcwl.formats import store
 from hpcwl.inference.density import train_member
 from hpcwl.inference.likelihood import MEMBERS, StackedLikelihood
@@ -48,7 +48,7 @@ def posterior(deck: Path) -> Iterator[Row]:
     ours = StackedLikelihood([train_member(m, x, theta, skies, rng, device="cpu") for m in MEMBERS])
     chain = sample_posterior(
         partial(ours.log_likelihood, observed),
-        [Distribution("uniform", *ends) for ends in zip(low, high, strict=True)],
+        [Uniform(*ends) for ends in zip(low, high, strict=True)],
         rng,
         autocorrelation_times=EFFECTIVE_SAMPLES / 128,
     )
@@ -83,5 +83,4 @@ def _by_sbi(theta, x, observed, low, high) -> tuple[torch.nn.Module, float]:
     chains = sampler.posterior_sampler.get_samples(group_by_chain=True)[:, SBI_WARM_UP:]
     longest = max(emcee.autocorr.integrated_time(chains.swapaxes(0, 1), tol=0).max(), 1)
     steps = 50 + SBI_WARM_UP + EFFECTIVE_SAMPLES * longest / SBI_CHAINS
-    print(trained - start, step_s, longest, file=__import__("sys").stderr)
     return estimator, trained - start + steps * step_s

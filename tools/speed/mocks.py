@@ -83,7 +83,7 @@ def _plain_sphere(
 
 
 def _blocks(plan: Plan, layout: SphereLayout, shear: np.ndarray, noise: np.ndarray) -> Blocks:
-    maps = SphereMaps.from_shear(layout, shear, noise)
+    maps = SphereMaps.from_shear(layout, shear, noise, plan.vector.modes)
     measured = [one.measure(maps, "E") for one in plan.deck.statistics.chosen.values()]
     return {name: values for blocks in measured for name, values in blocks.items()}
 
@@ -99,8 +99,9 @@ def measuring(polygon: Path | None) -> Iterator[Row]:
     ours_s, found = timed(lambda: _blocks(plan, layout, shear, noise))
     exact = _blocks(plan, replace(layout, exact=True), shear, noise)
     work, error = f"Measuring a DES mock, {len(weights)} patches", largest_error(found, exact)
-    yield Row(work, ours_s, "T", unit_s(), None, error)
+    work += f": {ours_s / unit_s():.0f} T"
     if not present("scattering"):
+        yield Row(work, ours_s, "itself", ours_s, None, error)
         return
 
     def over_patches(prefix: str, each: list[Blocks]) -> Blocks:

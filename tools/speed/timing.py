@@ -31,7 +31,7 @@ class Row:
     def __str__(self) -> str:
         ratio = self.theirs_s / self.ours_s
         verdict = "" if self.target is None else f"{self.target:g}x"
-        verdict += " MISSED" * (ratio < (self.target or 0))
+        verdict += " MISSED" if ratio < (self.target or 0) else ""
         times = [
             f"{s:.3g} s" if s >= 1 else f"{1e3 * s:.3g} ms" for s in (self.ours_s, self.theirs_s)
         ]
