@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 __all__ = [
     "PhaseHarmonics",
     "Scattering",
+    "ScatteringSpectra",
     "flat_convergence",
     "load",
     "moments",
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
     from hpcwl.maps.sphere import sphere_convergence
     from hpcwl.results import load
     from hpcwl.statistics.moments import moments
-    from hpcwl.wavelets import PhaseHarmonics, Scattering
+    from hpcwl.wavelets import PhaseHarmonics, Scattering, ScatteringSpectra
 
 _HOMES = {
     "PhaseHarmonics": "hpcwl.wavelets",
     "Scattering": "hpcwl.wavelets",
+    "ScatteringSpectra": "hpcwl.wavelets",
     "flat_convergence": "hpcwl.maps.flat",
     "load": "hpcwl.results",
     "moments": "hpcwl.statistics.moments",

@@ -180,7 +180,10 @@ def map_(
 @main.command()
 @click.argument("maps", nargs=-1, required=True)
 @click.option(
-    "--statistics", required=True, metavar="NAME,...", help="moments, wph, scattering, power"
+    "--statistics",
+    required=True,
+    metavar="NAME,...",
+    help="moments, wph, scattering, power, scattering_spectra, morphology, or a plug-in.",
 )
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), required=True, help="OUT.csv or .h5"

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from hpcwl.deck.models import Deck
+from hpcwl.deck.statistics import Statistics, statistic_class
 from hpcwl.errors import InputError, Problem, explained, refuse
 from hpcwl.formats.text import read_text
 from hpcwl.options import Options
@@ -148,6 +150,9 @@ class _Fault:
                 known = fields = models[0].model_fields
                 annotation = fields[part].annotation if part in fields else None
                 value = value.get(part)
+                if models[0] is Statistics and not annotation and isinstance(value, dict):
+                    with suppress(ValueError):  # Then the fault is its kind.
+                        annotation = statistic_class(value.get("kind", part))
         where = ".".join(self.keys) + item
         if self._kind == "extra_forbidden":
             self.meant = _closest(self.keys[-1], known)

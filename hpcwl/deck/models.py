@@ -5,41 +5,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from hpcwl.deck.catalogue import Signs
+from hpcwl.deck.statistics import Statistics
 from hpcwl.deck.suites import Suite
 from hpcwl.deck.survey import Maps, SphereMapping, Survey
 from hpcwl.deck.values import Input, Name, Several, Spread
 from hpcwl.formats.healpix import Ordering
 from hpcwl.maps.base import Mode
 from hpcwl.options import Distinct, Options
-from hpcwl.statistics.base import Statistic
-from hpcwl.statistics.moments import Moments
-from hpcwl.statistics.spectra import Power
-from hpcwl.statistics.wavelets import PhaseHarmonics, Scattering
 
 Study = Literal["coverage", "fit", "bins", "nulls", "estimators", "contents"]
-
-
-class Statistics(Options):
-    """What to measure. An empty table, such as [statistics.wph], takes the paper's settings."""
-
-    moments: Moments | None = None
-    """Second and third moments."""
-    wph: PhaseHarmonics | None = None
-    """Wavelet phase harmonics."""
-    scattering: Scattering | None = None
-    """The scattering transform."""
-    power: Power | None = None
-    """Pseudo power spectra."""
-
-    @model_validator(mode="after")
-    def _not_empty(self) -> Self:
-        if not self.chosen:
-            raise ValueError("names no statistic. Add a table such as [statistics.moments].")
-        return self
-
-    @property
-    def chosen(self) -> dict[str, Statistic]:
-        return {name: statistic for name, statistic in self if statistic is not None}
 
 
 class Observation(Options):

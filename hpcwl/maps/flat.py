@@ -54,10 +54,10 @@ def flat_convergence(g1: ArrayLike, g2: ArrayLike) -> tuple[Floats, Floats]:
     return convergence.real.copy(), convergence.imag.copy()
 
 
-def gaussian_window(grid: Grid, sigma_arcmin: float) -> Floats:
+def gaussian_window(shape: tuple[int, ...], sigma_pixels: float) -> Floats:
     """The FFT of a Gaussian kernel. Sampled on the pixels, it stays positive however narrow."""
-    sigma = max(sigma_arcmin / grid.pixel_arcmin, 1e-3)
-    y, x = (np.exp(-0.5 * (np.fft.fftfreq(n, 1 / n) / sigma) ** 2) for n in grid.shape)
+    sigma = max(sigma_pixels, 1e-3)
+    y, x = (np.exp(-0.5 * (np.fft.fftfreq(n, 1 / n) / sigma) ** 2) for n in shape)
     return np.outer(np.fft.fft(y).real / y.sum(), np.fft.fft(x).real / x.sum())
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcwl.arrays import Alm, Floats, Ints, Singles
+from hpcwl.arrays import Alm, Floats, Ints, Scratch, Singles
 from hpcwl.maps import harmonics
 from hpcwl.maps.base import MODES, Layout, MassMaps, Mode, checked_maps
 from hpcwl.maps.harmonics import Band
@@ -40,6 +40,10 @@ class SphereLayout(Layout):
     @cached_property
     def tiling(self) -> Tiling:
         return tile(self.nside, self.pixels)
+
+    @cached_property
+    def scratch(self) -> Scratch:
+        return Scratch()
 
     @property
     def pixel_count(self) -> int:

@@ -8,6 +8,8 @@ from hpcwl.pipeline.analyses import AnalysisPlan, NeuralMocks
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.suites import SuitePlan
 from hpcwl.skies.placements import overlaps
+from hpcwl.statistics.morphology import Morphology
+from hpcwl.statistics.wavelets import WaveletStatistic
 
 
 def describe(plan: Plan) -> str:
@@ -18,7 +20,9 @@ def describe(plan: Plan) -> str:
         f"survey: {area_deg2:.0f} deg^2 in pixels of {layout.pixel_arcmin:.3g} arcmin; "
         f"mean redshifts {means}"
     ]
-    if deck.statistics.wph or deck.statistics.scattering:
+    if any(
+        isinstance(one, WaveletStatistic | Morphology) for one in deck.statistics.chosen.values()
+    ):
         shapes = [f"{len(w)} of {w.shape[1]} x {w.shape[2]}" for w in layout.patch_weights]
         lines.append(f"patches: {', '.join(shapes)}")
     lines += [_suite(suite, plan) for suite in plan.suites.values()]

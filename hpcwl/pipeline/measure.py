@@ -14,7 +14,7 @@ from pydantic import Field
 from hpcwl.arrays import Flags, Floats
 from hpcwl.deck.catalogue import MOST_BINS
 from hpcwl.deck.load import apply_setting, checked
-from hpcwl.deck.models import Statistics
+from hpcwl.deck.statistics import Statistics
 from hpcwl.deck.values import Input
 from hpcwl.errors import InputError, refuse, unsuitable
 from hpcwl.formats import fits
@@ -29,7 +29,8 @@ from hpcwl.maps.sphere import SphereLayout, SphereMaps
 from hpcwl.options import Options
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline.progress import pool_with_progress
-from hpcwl.statistics.base import DataVector
+from hpcwl.statistics.base import DataVector, Statistic
+from hpcwl.statistics.wavelets import WaveletStatistic
 
 FORMAT_VERSION = 1
 Measured = tuple[list[str], Floats]
@@ -93,13 +94,13 @@ def _request(
 def _measured(path: Path, request: Request) -> Measured:
     maps = _sphere_maps(path, request) if _is_healpix(path) else _flat_maps(path, request)
     with unsuitable(path):
-        vector = _vector(request.statistics.model_dump_json(), maps.layout)
+        vector = _vector(tuple(request.statistics.chosen.items()), maps.layout)
     return [str(label) for label in vector.labels], vector.measure(maps)
 
 
 @lru_cache(maxsize=2)
-def _vector(statistics: str, layout: Layout) -> DataVector:
-    return DataVector(Statistics.model_validate_json(statistics).chosen.values(), layout)
+def _vector(statistics: tuple[tuple[str, Statistic], ...], layout: Layout) -> DataVector:
+    return DataVector(dict(statistics), layout)
 
 
 def _is_healpix(path: Path) -> bool:
@@ -175,7 +176,7 @@ def _flat_maps(path: Path, request: Request) -> MassMaps:
         with open_images(request.mask) as (image, *_):
             given_mask = image.read()
     # Wavelet scales count pixels, so only the other statistics need their size.
-    in_pixels = not (request.statistics.moments or request.statistics.power)
+    in_pixels = all(isinstance(one, WaveletStatistic) for one in request.statistics.chosen.values())
     fields, grids, masks = [], [], []
     with open_images(path, "kappatng") as images:
         for image in images:

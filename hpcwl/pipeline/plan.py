@@ -9,7 +9,8 @@ import numpy as np
 
 from hpcwl.arrays import Ints, Singles
 from hpcwl.deck.load import load_deck, suggestion
-from hpcwl.deck.models import Deck, Statistics
+from hpcwl.deck.models import Deck
+from hpcwl.deck.statistics import Statistics
 from hpcwl.deck.survey import FlatMapping, SphereMapping
 from hpcwl.errors import InputError, Problem, collecting, explained, refuse
 from hpcwl.maps.base import Layout, MassMaps
@@ -24,7 +25,7 @@ from hpcwl.pipeline.suites import BASELINE, Mocks, SuitePlan, plan_suite
 from hpcwl.pipeline.validation_plan import ValidationPlan, plan_validation
 from hpcwl.statistics.base import DataVector
 
-_TWO_POINT = "moments.second", "power.cl", "scattering.power", "wph.s11"
+_TWO_POINT = ".second", ".cl", ".power", ".s11"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class Plan:
             (
                 name
                 for name, analysis in self.analyses.items()
-                if all(labels[entry].name in _TWO_POINT for entry in analysis.entries)
+                if all(labels[entry].name.endswith(_TWO_POINT) for entry in analysis.entries)
             ),
             None,
         )
@@ -112,7 +113,7 @@ def _planned(deck: Deck, mapper: Mapper, problems: list[Problem]) -> Plan | None
     suites = _suites(deck, survey, problems)
     if statistics is None or suites is None:
         return None
-    vector = DataVector(statistics.chosen.values(), survey.layout)
+    vector = DataVector(statistics.chosen, survey.layout)
     observation = None
     with collecting(problems):
         observation = _observation(deck, survey, suites, vector)
@@ -180,6 +181,7 @@ def _suited(statistics: Statistics, layout: Layout, problems: list[Problem]) -> 
     suited = {}
     for name, statistic in statistics.chosen.items():
         try:
+            DataVector({name: statistic}, layout)  # It refuses labels that repeat.
             suited[name] = statistic.suited_to(layout)
         except ValueError as error:
             problems.append(explained(f"statistics.{name}", error))

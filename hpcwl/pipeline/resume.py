@@ -1,6 +1,7 @@
 """Open the store of a run folder, keeping finished mocks and refusing to mix unlike ones."""
 
 import hashlib
+import inspect
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +21,8 @@ from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.sky_files import distinct_rows, files_of
 from hpcwl.pipeline.suites import SuitePlan, full_name
 
-# Raise this with any change to the code that gives other values for the same deck.
+# Raise this with any change to the code that gives other mocks for the same deck. Changes within
+# the grids' error bound, 0.03 of the scatter, do not count.
 MOCK_NUMERICS = 1
 # Options that change no mock, or whose effect the fingerprint of each sky holds.
 _UNRECORDED = {
@@ -90,6 +92,10 @@ def _fingerprints(plan: Plan) -> dict[str, dict[str, str]]:
         exclude_none=True,
     )
     scopes = {"": {"hpcwl numerics": str(MOCK_NUMERICS)} | dict(_flattened("", shared))}
+    for name, statistic in plan.deck.statistics.chosen.items():
+        if not type(statistic).__module__.startswith("hpcwl."):
+            source = Path(inspect.getfile(type(statistic)))
+            scopes[""][f"statistics.{name}'s code"] = _contents(source)
     for name, suite in plan.suites.items():
         options = suite.options.model_dump(exclude=_UNRECORDED, exclude_none=True)
         if variant := suite.options.variants.get(suite.variant):

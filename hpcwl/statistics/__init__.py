@@ -1,1 +1,6 @@
-"""Summary statistics of mass maps, as labelled values."""
+"""Statistics of mass maps. These names are all that a statistic of one's own needs."""
+
+from hpcwl.statistics.base import Label, Statistic
+from hpcwl.statistics.moments import smoothed
+
+__all__ = ["Label", "Statistic", "smoothed"]

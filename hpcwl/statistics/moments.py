@@ -15,7 +15,7 @@ from scipy.special import j1, legendre_p_all
 from hpcwl.arrays import Floats, Singles
 from hpcwl.maps import harmonics
 from hpcwl.maps.base import Layout, MassMaps, Mode, checked_maps
-from hpcwl.maps.flat import FlatLayout, FlatMaps
+from hpcwl.maps.flat import FlatLayout, FlatMaps, convolved
 from hpcwl.maps.healpix import nside_of
 from hpcwl.maps.sphere import SphereLayout, SphereMaps
 from hpcwl.options import Distinct
@@ -118,6 +118,20 @@ def flat_top_hat(radius_arcmin: float, ly: Floats, lx: Floats) -> Singles:
     return (2 * j1(x) / np.where(x > 0, x, 1)).astype(np.float32)
 
 
+def smoothed(maps: MassMaps, mode: Mode, radius_arcmin: float) -> Singles:
+    """(bins, observed pixels) under a top hat."""
+    if isinstance(maps, SphereMaps):
+        window = top_hat(radius_arcmin, maps.layout.lmax)
+        alm = harmonics.filtered(maps.alm[mode], window)
+        return np.stack([maps.layout.on_footprint(one) for one in alm])
+    assert isinstance(maps, FlatMaps)
+    parts = []
+    for field, grid, mask in zip(maps.fields, maps.layout.grids, maps.layout.masks, strict=True):
+        both = convolved(field, flat_top_hat(radius_arcmin, *grid.multipoles()))[:, mask]
+        parts.append(both.real if mode == "E" else both.imag)
+    return np.ascontiguousarray(np.hstack(parts))
+
+
 class Moments(Statistic):
     """Second and third moments of all combinations of bins."""
 
@@ -125,10 +139,6 @@ class Moments(Statistic):
     """Radii of the top hats; by default eight from 8.2 to 221, or 2 to 16 pixels on flat fields."""
     subtract_noise: bool | None = None
     """Subtract the three <kappa N N> terms from third moments; by default on the sphere."""
-
-    @property
-    def needs_noise(self) -> bool:
-        return bool(self.subtract_noise)
 
     def suited_to(self, layout: Layout) -> Self:
         if not isinstance(layout, FlatLayout):
@@ -143,7 +153,7 @@ class Moments(Statistic):
         return suited
 
     def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
-        for name, order in ("moments.second", 2), ("moments.third", 3):
+        for name, order in ("second", 2), ("third", 3):
             for bins in combinations_with_replacement(range(layout.bins), order):
                 positive = bins == (bins[0], bins[0])
                 for index, scale in enumerate(self.scales_arcmin or ()):
@@ -156,4 +166,4 @@ class Moments(Statistic):
         )
         noise = maps.required_noise if self.subtract_noise else None
         out = measure(maps, noise, mode, self.scales_arcmin)
-        return {"moments.second": out.second, "moments.third": out.third}
+        return {"second": out.second, "third": out.third}

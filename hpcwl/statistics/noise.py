@@ -7,17 +7,14 @@ import numpy as np
 
 from hpcwl import compiled
 from hpcwl.arrays import Floats, Singles
-from hpcwl.maps import harmonics
 from hpcwl.maps.base import Layout, MassMaps, Mode
-from hpcwl.maps.flat import FlatMaps, convolved
-from hpcwl.maps.sphere import SphereMaps
 from hpcwl.statistics.base import Entry, Label, Statistic, numbered
-from hpcwl.statistics.moments import flat_top_hat, top_hat
+from hpcwl.statistics.moments import smoothed
 
 _RADII_PIXELS = 0.5, 1, 2, 4
 # In units of each map's own scatter: fixed values would leave wide filters with empty tails.
 THRESHOLDS = -2, -1, 0, 1, 2
-_MOMENTS = "noise.variance", "noise.skewness", "noise.kurtosis"
+_MOMENTS = "variance", "skewness", "kurtosis"
 
 
 class NoiseShape(Statistic):
@@ -30,7 +27,7 @@ class NoiseShape(Statistic):
             yield label, (b, index)
         for (b, (index, radius)), (level, threshold) in product(cells, enumerate(THRESHOLDS)):
             yield (
-                Label("noise.cdf", mode, numbered(b), (radius,), "arcmin", threshold),
+                Label("cdf", mode, numbered(b), (radius,), "arcmin", threshold=threshold),
                 (b, index, level),
             )
 
@@ -39,7 +36,7 @@ class NoiseShape(Statistic):
             [_shape(smoothed(maps, mode, radius)) for radius in _radii_arcmin(maps.layout)]
         )
         return dict(zip(_MOMENTS, found.swapaxes(0, 1), strict=False)) | {
-            "noise.cdf": found[:, len(_MOMENTS) :].swapaxes(1, 2)
+            "cdf": found[:, len(_MOMENTS) :].swapaxes(1, 2)
         }
 
 
@@ -66,17 +63,3 @@ def _shape(maps: Singles) -> Floats:
 
 def _radii_arcmin(layout: Layout) -> list[float]:
     return [float(f"{pixels * layout.pixel_arcmin:.3g}") for pixels in _RADII_PIXELS]
-
-
-def smoothed(maps: MassMaps, mode: Mode, radius_arcmin: float) -> Singles:
-    """(bins, observed pixels) under a top hat."""
-    if isinstance(maps, SphereMaps):
-        window = top_hat(radius_arcmin, maps.layout.lmax)
-        alm = harmonics.filtered(maps.alm[mode], window)
-        return np.stack([maps.layout.on_footprint(one) for one in alm])
-    assert isinstance(maps, FlatMaps)
-    parts = []
-    for field, grid, mask in zip(maps.fields, maps.layout.grids, maps.layout.masks, strict=True):
-        both = convolved(field, flat_top_hat(radius_arcmin, *grid.multipoles()))[:, mask]
-        parts.append(both.real if mode == "E" else both.imag)
-    return np.ascontiguousarray(np.hstack(parts))

@@ -50,11 +50,11 @@ class Power(Statistic):
     def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
         for a, b in combinations_with_replacement(range(layout.bins), 2):
             for band, (low, end) in enumerate(pairwise(self.edges().tolist())):
-                label = Label("power.cl", mode, numbered(a, b), (low, end - 1), "ell", None, a == b)
+                label = Label("cl", mode, numbered(a, b), (low, end - 1), "ell", None, a == b)
                 yield label, (a, b, band)
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
-        return {"power.cl": maps.band_powers(mode, self.edges())}
+        return {"cl": maps.band_powers(mode, self.edges())}
 
     def _range(self) -> tuple[int, int, int]:
         return self.bands or 0, self.lmin or 0, self.lmax or 0

@@ -4,12 +4,12 @@ import ducc0
 import numpy as np
 
 from hpcwl import compiled, threads
-from hpcwl.arrays import Alm, Floats, Singles
+from hpcwl.arrays import Alm, Floats, Scratch, Singles
 from hpcwl.maps import harmonics
 from hpcwl.maps.base import Mode
 from hpcwl.maps.harmonics import Band
 from hpcwl.maps.rings import Legendre
-from hpcwl.maps.sphere import SphereMaps
+from hpcwl.maps.sphere import SphereLayout, SphereMaps
 
 # Values of l theta. A top hat has its third zero at the last, and little power beyond it.
 _NEEDS_PIXELS, _THIRD_ZERO = 3.2, 10.2
@@ -43,25 +43,28 @@ def sphere_triples(
             sphere, window = Band.whole(layout.nside), windows[index]
             smoothed = (harmonics.filtered(alm, window) for alm in fields)
             values = [*map(sphere.rings(layout.lmax).synthesise, smoothed)]
-            means[..., index] = _on_pixels(values, sphere, bins)
+            means[..., index] = _on_pixels(values, sphere, bins, layout.scratch)
         else:
             means[..., index] = _on_gauss_rings(fields, windows[index, : kept[index] + 1], bins)
     for first in range(0, small.sum(), _WINDOWS_AT_ONCE):
         some = np.flatnonzero(small)[first : first + _WINDOWS_AT_ONCE]
         values = [own for one in (maps, noise) if one for own in one.on_rings(mode)]
-        means[..., some] = _near_footprint(
-            fields, values, windows[some], radii[some], layout.band, bins
-        )
+        means[..., some] = _near_footprint(fields, values, windows[some], radii[some], layout, bins)
     return means
 
 
 def _near_footprint(
-    fields: list[Alm], values: list[Legendre], windows: Floats, radii: Floats, band: Band, bins: int
+    fields: list[Alm],
+    values: list[Legendre],
+    windows: Floats,
+    radii: Floats,
+    layout: SphereLayout,
+    bins: int,
 ) -> Floats:
     """Under small top hats, what leaks beyond the footprint's band is too faint to count."""
-    lmax = windows.shape[1] - 1
-    rings = band.rings(lmax)
-    smoothed = np.empty((len(fields), len(windows), *values[0].shape), np.complex64)
+    lmax, band = layout.lmax, layout.band
+    rings, shape = band.rings(lmax), (len(fields), len(windows), len(values[0]), 2 * lmax + 2)
+    smoothed = layout.scratch("smoothed", shape).view(np.complex64)
     for alm, own, target in zip(fields, values, smoothed, strict=True):
         if alm[[0, 1, lmax + 1]].any():  # The windows' series do not take out l < 2.
             own = rings.synthesise(harmonics.filtered(alm, np.r_[0, 0, np.ones(lmax - 1)]))
@@ -70,15 +73,16 @@ def _near_footprint(
     for radius, own in zip(radii, smoothed.swapaxes(0, 1), strict=True):
         # With much power left at lmax, cubes alias on HEALPix too, so no other grid agrees.
         if lmax * radius < _NEEDS_PIXELS:
-            means.append(_on_pixels(list(own), band, bins))
+            means.append(_on_pixels(list(own), band, bins, layout.scratch))
         else:
             means.append(_on_rings(own, rings.theta, rings.areas, 2.5, bins))
     return np.stack(means, axis=-1)
 
 
-def _on_pixels(values: list[Legendre], band: Band, bins: int) -> Floats:
+def _on_pixels(values: list[Legendre], band: Band, bins: int, scratch: Scratch) -> Floats:
     # Rows are short enough for sums in single precision, and zeros fill up the last.
-    maps = np.zeros((len(values), -(-band.size // _ROW), _ROW), np.float32)
+    maps = scratch("pixels", (len(values), -(-band.size // _ROW), _ROW))
+    maps[:, -1] = 0
     for own, target in zip(values, maps, strict=True):
         harmonics.on_pixels(own, band, target.reshape(1, -1)[:, : band.size])
     return triples(maps, np.full(maps.shape[1], band.pixel_area / (4 * np.pi)), bins)

@@ -1,12 +1,12 @@
 """Wavelet statistics of mass maps, averaged over patches.
 
-Options left out take the values of Gatti et al. (2023) on the sphere and of Cheng et al. (2024)
-on flat fields.
+Filters default to those of Gatti et al. (2023) on the sphere, and of Cheng et al. (2024) on flat
+fields.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
-from itertools import combinations, combinations_with_replacement, product
+from functools import lru_cache, partial, reduce
+from itertools import combinations, combinations_with_replacement, pairwise, product
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,8 +19,7 @@ from hpcwl.maps.flat import FlatLayout
 from hpcwl.maps.sphere import SphereMaps
 from hpcwl.options import Distinct
 from hpcwl.statistics.base import Entry, Label, Statistic, numbered
-
-_MOST_JOINED_BINS = 10
+from hpcwl.statistics.joining import joined, subsets
 
 
 class WaveletStatistic(Statistic):
@@ -29,6 +28,8 @@ class WaveletStatistic(Statistic):
     scales: Distinct[NonNegativeInt] | None = None
     """Dyadic scales j, 0 the finest; by default all that a patch holds, or 2-4 on flat fields.
     Flat maps of under 64 pixels a side take the three largest that fit."""
+    per_octave: int | None = Field(None, ge=1, le=8)
+    """Steps from each of those scales to the next; by default 1."""
     orientations: int | None = Field(None, ge=2, le=32)
     """Orientations L in half a turn; by default 3, or 4 on flat fields."""
     wavelet: Literal["bump", "morlet"] | None = None
@@ -51,8 +52,15 @@ class WaveletStatistic(Statistic):
             )
         return suited.model_copy(update={"scales": scales})
 
-    def _indexed_scales(self) -> list[tuple[int, int]]:
-        return list(enumerate(self.scales or ()))
+    @property
+    def octaves(self) -> list[float]:
+        """The j of every filter."""
+        scales, steps = self.scales or (), self.per_octave or 1
+        between = (a + (b - a) * n / steps for a, b in pairwise(scales) for n in range(steps))
+        return [*between, *scales[-1:]]
+
+    def _indexed_scales(self) -> list[tuple[int, float]]:
+        return [(index, round(j, 3)) for index, j in enumerate(self.octaves)]
 
 
 class PhaseHarmonics(WaveletStatistic):
@@ -60,10 +68,6 @@ class PhaseHarmonics(WaveletStatistic):
 
     subtract_noise: bool | None = None
     """Subtract from S01 and C01 the term with noise under the modulus; by default on the sphere."""
-
-    @property
-    def needs_noise(self) -> bool:
-        return bool(self.subtract_noise)
 
     def suited_to(self, layout: Layout) -> Self:
         # The term undoes source clustering, which flat mocks do not have.
@@ -74,12 +78,12 @@ class PhaseHarmonics(WaveletStatistic):
         unordered = list(combinations_with_replacement(range(layout.bins), 2))
         ordered = list(product(range(layout.bins), repeat=2))
         scales = self._indexed_scales()
-        for name, pairs in ("wph.s11", unordered), ("wph.s00", unordered), ("wph.s01", ordered):
+        for name, pairs in ("s11", unordered), ("s00", unordered), ("s01", ordered):
             for (a, b), (index, j) in product(pairs, scales):
-                positive = a == b and name != "wph.s01"
+                positive = a == b and name != "s01"
                 yield Label(name, mode, numbered(a, b), (j,), "j", None, positive), (a, b, index)
         for pair, ((i1, j1), (i2, j2)), offset in product(ordered, combinations(scales, 2), (0, 1)):
-            label = Label("wph.c01", mode, numbered(*pair), (j1, j2), "j", offset)
+            label = Label("c01", mode, numbered(*pair), (j1, j2), "j", offset)
             yield label, (*pair, i1, i2, offset)
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
@@ -92,14 +96,15 @@ class PhaseHarmonics(WaveletStatistic):
             )
         ]
         blocks = "s11", "s00", "s01", "c01"
-        return {f"wph.{block}": _over_patches(outs, block, maps.layout, axis=0) for block in blocks}
+        return {block: _over_patches(outs, block, maps.layout, axis=0) for block in blocks}
 
 
 class Scattering(WaveletStatistic):
     """Scattering coefficients of each bin, and of maps that combine bins."""
 
-    combine: Literal["cross", "joint", "none"] | None = None
-    """Products of two bins' a_lm (the sphere's default), or density-weighted means of any bins."""
+    combine: Literal["adjacent", "joint", "cross", "none"] | None = None
+    """Density-weighted means of each run of adjacent bins (the sphere's default) or of any bins
+    (that of flat fields), or the DES paper's products of two bins' a_lm."""
     equal_scales: bool | None = None
     """Keep j2 = j1 in the second layer; by default on the sphere."""
     offsets: bool | None = None
@@ -121,25 +126,22 @@ class Scattering(WaveletStatistic):
         )
         if flat and suited.combine == "cross":
             raise ValueError('cross-maps are defined on the sphere only. Use combine = "joint".')
-        if suited.combine == "joint" and layout.bins > _MOST_JOINED_BINS:
-            raise ValueError(
-                f'{layout.bins} bins have {2**layout.bins - 1} joint maps. Use combine = "none".'
-            )
+        subsets(suited.combine, layout.bins)
         return suited
 
     def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
-        fields, scales = list(enumerate(self._subsets(layout))), self._indexed_scales()
+        fields, scales = list(enumerate(subsets(self.combine, layout.bins))), self._indexed_scales()
         label = partial(Label, mode=mode, unit="j", positive=True)
         for (field, bins), (index, j) in product(fields, scales):
-            yield label("scattering.s1", bins=numbered(*bins), scales=(j,)), (field, index)
+            yield label("s1", bins=numbered(*bins), scales=(j,)), (field, index)
         pairs = (combinations_with_replacement if self.equal_scales else combinations)(scales, 2)
         offsets = range(self.orientations or 0) if self.offsets else [None]
         for (field, bins), ((i1, j1), (i2, j2)), offset in product(fields, pairs, offsets):
-            s2 = label("scattering.s2", bins=numbered(*bins), scales=(j1, j2), offset=offset)
+            s2 = label("s2", bins=numbered(*bins), scales=(j1, j2), offset=offset)
             yield s2, (field, i1, i2, offset or 0)
         for (field, bins), (index, j) in product(fields, scales):
             if self.power and len(bins) <= 2:  # These hold all the Gaussian information.
-                yield label("scattering.power", bins=numbered(*bins), scales=(j,)), (field, index)
+                yield label("power", bins=numbered(*bins), scales=(j,)), (field, index)
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
         groups = _prepared(wavelets.Scattering, self, maps.layout)
@@ -151,39 +153,56 @@ class Scattering(WaveletStatistic):
         first = np.arange(s1.shape[-1])
         s2 = s2[..., first, (first + first[:, None]) % len(first)].mean(-1)
         return {
-            "scattering.s1": s1.mean(-1),
-            "scattering.s2": s2 if self.offsets else s2.mean(-1, keepdims=True),
-            "scattering.power": power.mean(-1),
+            "s1": s1.mean(-1),
+            "s2": s2 if self.offsets else s2.mean(-1, keepdims=True),
+            "power": power.mean(-1),
         }
 
-    def _subsets(self, layout: Layout) -> list[tuple[int, ...]]:
-        most = {"cross": 2, "joint": layout.bins}.get(str(self.combine), 1)
-        return [s for size in range(most) for s in combinations(range(layout.bins), size + 1)]
-
     def _with_combined(self, patches: Singles, maps: MassMaps, mode: Mode) -> Singles:
-        subsets = self._subsets(maps.layout)
-        out = np.empty((len(subsets), *patches.shape[1:]), np.float32)
-        out[: len(patches)] = patches
-        for target, bins in list(zip(out, subsets, strict=True))[len(patches) :]:
-            if isinstance(maps, SphereMaps) and self.combine == "cross":
-                a, b = maps.alm[mode][list(bins)]
-                target[:] = maps.layout.patches(maps.layout.on_rings(a * b))
-            else:
-                # Each mean adds one bin to a smaller one that is already made.
-                share = maps.layout.densities[bins[-1]] / sum(
-                    maps.layout.densities[b] for b in bins
-                )
-                np.multiply(out[subsets.index(bins[:-1])], np.float32(1 - share), out=target)
-                target += np.float32(share) * out[bins[-1]]
-        return out
+        sets = subsets(self.combine, maps.layout.bins)
+        if self.combine != "cross":
+            return joined(patches, sets, maps.layout.densities)
+        assert isinstance(maps, SphereMaps)
+        layout, alm = maps.layout, maps.alm[mode]
+        cross = (layout.patches(layout.on_rings(alm[a] * alm[b])) for a, b in sets[len(alm) :])
+        return np.stack([*patches, *cross])
 
 
-@lru_cache(maxsize=4)
+class ScatteringSpectra(WaveletStatistic):
+    """Correlations of wavelet moduli across scales and bins, over the wavelet powers.
+    They are averaged over all orientations, and C11 over the order of its two bins."""
+
+    def entries(self, layout: Layout, mode: Mode) -> Iterator[Entry]:
+        for block, pairs, layers in (
+            ("c01", product(range(layout.bins), repeat=2), 2),
+            ("c11", combinations_with_replacement(range(layout.bins), 2), 3),
+        ):
+            sets = combinations_with_replacement(self._indexed_scales(), layers)
+            for pair, scales in product(pairs, sets):
+                indices, octaves = zip(*scales, strict=True)
+                yield Label(block, mode, numbered(*pair), octaves, "j"), (*pair, *indices)
+
+    def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
+        groups = _prepared(wavelets.ScatteringSpectra, self, maps.layout)
+        outs = [
+            transform(patches.swapaxes(0, 1), weight)
+            for (transform, weight), patches in zip(groups, maps.patches(mode), strict=True)
+        ]
+        power, c01, c11 = (
+            _over_patches(outs, n, maps.layout, axis=0) for n in ("power", "c01", "c11")
+        )
+        rms = np.sqrt(power.mean(-1))
+        gain = np.einsum("aj,bk->abjk", *[1 / np.where(rms > 0, rms, np.inf)] * 2)
+        c11 = c11.mean((-3, -2, -1)) * gain[..., None]
+        return {"c01": c01.mean((-2, -1)) * gain, "c11": (c11 + c11.swapaxes(0, 1)) / 2}
+
+
+@lru_cache(maxsize=32)
 def _prepared(kind: type, options: WaveletStatistic, layout: Layout) -> list[tuple[Any, Any]]:
     """A transform and its weights for each group of patches, set up once for all mocks."""
-    settings = options.model_dump(include={"scales", "orientations", "wavelet", "equal_scales"})
+    settings = options.model_dump(include={"orientations", "wavelet", "equal_scales"})
     transforms = {
-        shape: kind(shape, exact=layout.exact, pooled=True, **settings)
+        shape: kind(shape, options.octaves, exact=layout.exact, pooled=True, **settings)
         for shape in layout.patch_shapes
     }
     return [
@@ -193,10 +212,15 @@ def _prepared(kind: type, options: WaveletStatistic, layout: Layout) -> list[tup
 
 
 @lru_cache(maxsize=4)
-def _areas(layout: Layout) -> Floats:
-    return np.concatenate([weights.sum((1, 2), np.float64) for weights in layout.patch_weights])
+def _shares(layout: Layout) -> list[Floats]:
+    """Of the area, for each group's patches."""
+    areas = [weights.sum((1, 2), np.float64) for weights in layout.patch_weights]
+    return [own / np.concatenate(areas).sum() for own in areas]
 
 
 def _over_patches(outs: Sequence[Any], block: str, layout: Layout, *, axis: int) -> Floats:
-    values = np.concatenate([getattr(out, block) for out in outs], axis)
-    return np.average(values, axis, _areas(layout))
+    parts = (
+        np.einsum("...p,p->...", np.moveaxis(getattr(out, block), axis, -1), shares)
+        for out, shares in zip(outs, _shares(layout), strict=True)
+    )
+    return reduce(np.add, parts)

@@ -135,7 +135,7 @@ def make_field(
     A mock catalogue takes the data's `mask`, which it must nearly fill.
     """
     grid = galaxies.grid
-    window = gaussian_window(grid, smooth_arcmin)
+    window = gaussian_window(grid.shape, smooth_arcmin / grid.pixel_arcmin)
 
     def summed(pixel: Ints, values: np.ndarray) -> np.ndarray:
         real, imaginary = (

@@ -4,6 +4,7 @@ from hpcwl.wavelets.filters import largest_scale
 from hpcwl.wavelets.harmonics import PhaseHarmonicMoments, PhaseHarmonics
 from hpcwl.wavelets.inputs import PreparedWeight
 from hpcwl.wavelets.scattering import Scattering, ScatteringCoefficients
+from hpcwl.wavelets.spectra import ScatteringCovariances, ScatteringSpectra
 
 __all__ = [
     "PhaseHarmonicMoments",
@@ -11,5 +12,7 @@ __all__ = [
     "PreparedWeight",
     "Scattering",
     "ScatteringCoefficients",
+    "ScatteringCovariances",
+    "ScatteringSpectra",
     "largest_scale",
 ]

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hpcwl.arrays import Scratch
 from hpcwl.wavelets import fft, inputs, kernels
 from hpcwl.wavelets.filters import Pair, checked_shape, make_band
 from hpcwl.wavelets.grids import LEAST_POOLED, GridRule, effective_area, refinement_for, resampled
@@ -20,7 +21,6 @@ from hpcwl.wavelets.transform import (
     BATCH_PIXELS,
     Analysis,
     Level,
-    Scratch,
     Synthesis,
     Window,
     batch_size,
@@ -42,7 +42,7 @@ class WaveletStatistic(ABC, Generic[Plan]):
     def __init__(
         self,
         shape: Sequence[int],
-        scales: Iterable[int],
+        scales: Iterable[float],
         orientations: int,
         wavelet: str,
         exact: bool,

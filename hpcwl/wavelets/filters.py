@@ -35,7 +35,7 @@ def largest_scale(shape: Sequence[int]) -> int:
     return min(checked_shape(shape)).bit_length() - 3
 
 
-def bump(j: int, l: int, orientations: int) -> tuple[Profile, float]:
+def bump(j: float, l: int, orientations: int) -> tuple[Profile, float]:
     """The bump-steerable filter of (ky, kx), and the |k| where it ends, in radians per pixel."""
     centre = 0.85 * math.pi / 2**j
     angle = math.pi * l / orientations
@@ -52,7 +52,7 @@ def bump(j: int, l: int, orientations: int) -> tuple[Profile, float]:
     return profile, 2 * centre
 
 
-def morlet(j: int, l: int, orientations: int) -> tuple[Profile, float]:
+def morlet(j: float, l: int, orientations: int) -> tuple[Profile, float]:
     """The Morlet filter of (ky, kx), and the |k| where it ends, in radians per pixel."""
     sigma, centre, slant = 0.8 * 2**j, 0.75 * math.pi / 2**j, 4 / orientations
     angle = (orientations // 2 - 1 - l) * math.pi / orientations
@@ -94,7 +94,7 @@ class Band:
         return np.repeat(self.values.swapaxes(1, 2), 2, axis=2)
 
 
-def make_band(wavelet: str, shape: Pair, j: int, orientations: int, cutoff: float) -> Band:
+def make_band(wavelet: str, shape: Pair, j: float, orientations: int, cutoff: float) -> Band:
     """Sample the filters of scale `j`, and crop them to where they exceed `cutoff`."""
     definitions = [WAVELETS[wavelet](j, l, orientations) for l in range(orientations)]
     sampled = np.stack([_sample(profile, reach, shape) for profile, reach in definitions])

@@ -49,6 +49,13 @@ class GridRule:
         return ny, nx
 
 
+# A modulus that is filtered again must be right in the few modes that the largest scale keeps.
+FILTERED_AGAIN = GridRule(single_cycle=29, least=11, least_points=32)
+AVERAGED = GridRule(single_cycle=18, least=7.5, least_points=32)
+# Signed covariances can be far smaller than their factors, so they need the finest grids.
+CORRELATED = GridRule(single_cycle=105, least=40, least_points=48)
+
+
 def refinement_for(area: float) -> int:
     """About how many `AREA_STEP`s an effective area, in maps, is below 1."""
     return max(round(-math.log(area, AREA_STEP)), 0)

@@ -14,13 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from hpcwl.wavelets import inputs, kernels
 from hpcwl.wavelets.base import WaveletStatistic
 from hpcwl.wavelets.filters import Pair
-from hpcwl.wavelets.grids import GridRule
+from hpcwl.wavelets.grids import CORRELATED
 from hpcwl.wavelets.inputs import Chunk, PreparedWeight
 from hpcwl.wavelets.kernels import Doubles, Floats, Indices
 from hpcwl.wavelets.transform import Level
 
-# Signed covariances can be far smaller than their factors, so they need the finest grids.
-CORRELATED = GridRule(single_cycle=105, least=40, least_points=48)
 # Maps are measured together up to this many of the input's FFT batches, in whole patches.
 BATCHES_PER_CHUNK = 4
 
@@ -55,7 +53,7 @@ class _Patches:
 class PhaseHarmonics(WaveletStatistic[list[Level]]):
     """Wavelet phase harmonic moments of periodic maps of one shape.
 
-    `scales` are increasing integers j, with 0 the finest; output axes follow their order.
+    `scales` are increasing octaves j, with 0 the finest; output axes follow their order.
     `wavelet` is "bump" or "morlet". With `exact`, every field is sampled on the map's own pixels.
     With `pooled`, grids suit a survey's mean over all its patches rather than each single map.
     """
@@ -65,7 +63,7 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
     def __init__(
         self,
         shape: Sequence[int],
-        scales: Iterable[int] = range(6),
+        scales: Iterable[float] = range(6),
         orientations: int = 3,
         exact: bool = False,
         *,
@@ -113,12 +111,7 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
         return [self._level(j, grids[j], self._fields_per_chunk, scales[j:]) for j in scales]
 
     def _checked(self, maps: ArrayLike, noise: ArrayLike | None) -> tuple[NDArray, NDArray | None]:
-        maps = inputs.checked_images("maps", maps, self.shape)
-        if maps.ndim < 3 or maps.shape[-3] == 0:
-            raise ValueError(
-                f"maps has shape {maps.shape}, which holds no bins. "
-                "Give (..., bins, ny, nx); a single map is maps[None]."
-            )
+        maps = inputs.checked_bins(maps, self.shape)
         if noise is not None:
             noise = inputs.checked_images("noise", noise, self.shape)
             if noise.shape != maps.shape:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -49,21 +49,20 @@ class PreparedWeight:
                 yield Chunk(members[part], refinement, weights, which[part])
 
 
-def checked_scales(scales: Iterable[int], shape: Pair) -> tuple[int, ...]:
+def checked_scales(scales: Iterable[float], shape: Pair) -> tuple[float, ...]:
     values = tuple(scales) if np.iterable(scales) else ()
-    whole = values and all(isinstance(j, Integral) for j in values)
-    if not whole or any(a >= b for a, b in itertools.pairwise((-1, *values))):
+    numbers = values and all(isinstance(j, Real) and not j < 0 for j in values)
+    if not numbers or not all(a < b for a, b in itertools.pairwise((-1, *values))):
         raise ValueError(
-            f"scales {scales!r} are not increasing integers from 0 up. "
-            "Give one or more, such as range(4) or [2, 3, 4]."
+            f"scales {scales!r} are not increasing numbers from 0 up. "
+            "Give one or more, such as range(4) or [2, 2.5, 3]."
         )
     if values[-1] > largest_scale(shape):
         raise ValueError(
-            f"scale {values[-1]} is too large for maps of shape {shape}: its wavelet needs "
-            f"{4 * 2 ** int(values[-1])} pixels a side. Use scales up to {largest_scale(shape)}, "
-            "or larger maps."
+            f"scale {values[-1]} is too large for maps of shape {shape}: a wavelet needs "
+            f"4 x 2^j pixels a side. Use scales up to {largest_scale(shape)}, or larger maps."
         )
-    return tuple(int(j) for j in values)
+    return tuple(float(j) if j % 1 else int(j) for j in values)
 
 
 def check_family(wavelet: str, orientations: int) -> None:
@@ -92,6 +91,17 @@ def checked_images(name: str, images: ArrayLike, shape: Pair) -> NDArray:
         raise ValueError(
             f"{name} has shape {array.shape}, but the filters were built for {shape}. "
             "Make those its last two axes, or build a transform for its shape."
+        )
+    return array
+
+
+def checked_bins(maps: ArrayLike, shape: Pair) -> NDArray:
+    """As `checked_images`, for maps (..., bins, ny, nx)."""
+    array = checked_images("maps", maps, shape)
+    if array.ndim < 3 or array.shape[-3] == 0:
+        raise ValueError(
+            f"maps has shape {array.shape}, which holds no bins. "
+            "Give (..., bins, ny, nx); a single map is maps[None]."
         )
     return array
 

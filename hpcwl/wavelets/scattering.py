@@ -11,14 +11,10 @@ from numpy.typing import ArrayLike
 from hpcwl.wavelets import inputs, kernels
 from hpcwl.wavelets.base import WaveletStatistic
 from hpcwl.wavelets.filters import Pair
-from hpcwl.wavelets.grids import GridRule
+from hpcwl.wavelets.grids import AVERAGED, FILTERED_AGAIN
 from hpcwl.wavelets.inputs import Chunk, PreparedWeight
 from hpcwl.wavelets.kernels import Doubles, Floats
 from hpcwl.wavelets.transform import Level, Synthesis
-
-# A modulus that is filtered again must be right in the few modes that the largest scale keeps.
-FILTERED_AGAIN = GridRule(single_cycle=29, least=11, least_points=32)
-AVERAGED = GridRule(single_cycle=18, least=7.5, least_points=32)
 
 # The first layer by j1, and the second by j2.
 _Layers = tuple[list[Level], dict[int, Synthesis]]
@@ -36,7 +32,7 @@ class ScatteringCoefficients:
 class Scattering(WaveletStatistic[_Layers]):
     """The two-layer scattering transform of periodic maps of one shape.
 
-    `scales` are increasing integers j, with 0 the finest; output axes follow their order.
+    `scales` are increasing octaves j, with 0 the finest; output axes follow their order.
     `wavelet` is "bump" or "morlet". The second layer takes j2 >= j1, or j2 > j1 without
     `equal_scales`. With `exact`, every field is sampled on the map's own pixels. With
     `pooled`, grids suit a survey's mean over all its patches rather than each single map.
@@ -47,7 +43,7 @@ class Scattering(WaveletStatistic[_Layers]):
     def __init__(
         self,
         shape: Sequence[int],
-        scales: Iterable[int] = range(6),
+        scales: Iterable[float] = range(6),
         orientations: int = 3,
         wavelet: str = "bump",
         equal_scales: bool = True,

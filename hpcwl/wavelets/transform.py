@@ -4,7 +4,6 @@ Fields are [y, x] and spectra [kx, ky]. Each 2-D FFT is two 1-D passes that tran
 way, and the pass along y skips the kx that no filter needs. Small fields go in batches.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -113,16 +112,3 @@ class Level:
     synthesis: Synthesis
     analysis: Analysis
     onward: dict[int, Indices]  # For each scale that follows, its offsets in those spectra.
-
-
-class Scratch:
-    """Named work arrays that outlive a call, because fresh pages cost as much as an FFT."""
-
-    def __init__(self) -> None:
-        self._memory: dict[str, Floats] = {}
-
-    def __call__(self, name: str, shape: tuple[int, ...]) -> Floats:
-        size = math.prod(shape)
-        if name not in self._memory or len(self._memory[name]) < size:
-            self._memory[name] = fft.zeros((size,), np.float32)
-        return self._memory[name][:size].reshape(shape)

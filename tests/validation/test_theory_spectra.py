@@ -117,7 +117,7 @@ def test_gaussian_noise_has_its_analytic_shape(tmp_path):
     plan = plan_of(
         tmp_path, maps={"nside": 64}, survey=survey, suites={"main": lognormal(b_source=0)}
     )
-    vector = DataVector([NoiseShape()], plan.survey.layout)
+    vector = DataVector({"noise": NoiseShape()}, plan.survey.layout)
     values = dict(zip(map(str, vector.labels), vector.measure(maps_of(plan)[0].noise), strict=True))
     ell, radius = np.arange(2, 129), np.radians(55 / 60)
     window = hp.beam2bl(1.0 * (np.linspace(0, radius, 400) >= 0), np.linspace(0, radius, 400), 128)

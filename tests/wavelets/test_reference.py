@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpcwl.wavelets import PhaseHarmonics, Scattering
+from hpcwl.wavelets import PhaseHarmonics, Scattering, ScatteringSpectra
 from hpcwl.wavelets.filters import make_band
 
 REFERENCE = dict(np.load(Path(__file__).with_name("reference.npz")))
@@ -73,3 +73,15 @@ def test_scattering_with_morlet_wavelets(case, exact, tolerance):
     out = st(maps, weight)
     for ours, name in ((out.s1, "S1"), (out.power, "P00"), (out.s2, "S2")):
         assert_block_close(ours, REFERENCE[f"cheng_{case}_exact_{name}"], tolerance)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_scattering_spectra(exact):
+    out = ScatteringSpectra((128, 128), range(5), 4, exact, wavelet="morlet")(REFERENCE["maps"])
+    assert_block_close(out.power, REFERENCE["cheng_hsc_exact_P00"], 1e-4)
+    norm = np.einsum("jl,km->jklm", *[out.power[0] ** -0.5] * 2)
+    # Cheng's code cuts its sums short, which moves C01 by 8e-4.
+    assert_block_close(out.c01[0, 0] * norm, REFERENCE["cheng_cov_C01"], 1e-3)
+    c11 = out.c11[0, 0] * norm[:, :, None, :, :, None]
+    c11[np.tril_indices(5, -1)] = np.nan
+    assert_block_close(c11, REFERENCE["cheng_cov_C11"], 1e-4)

@@ -35,7 +35,7 @@ PYWPH_PATCHES = 2  # Its time does not depend on the patch, so it is multiplied 
 
 def des_plan(folder: Path, polygon: Path | None, suite: dict) -> Plan:
     survey = {"preset": "des_like"} | ({"polygon": str(polygon.resolve())} if polygon else {})
-    statistics = {"moments": {}, "wph": {}, "scattering": {}}
+    statistics = {"moments": {}, "wph": {}, "scattering": {"combine": "cross"}}
     deck = {"maps": {"nside": NSIDE}, "survey": survey, "statistics": statistics}
     (folder / "des.toml").write_text(tomli_w.dumps(deck | {"suites": {"main": suite}}))
     return make_plan(folder / "des.toml")
@@ -84,8 +84,11 @@ def _plain_sphere(
 
 def _blocks(plan: Plan, layout: SphereLayout, shear: np.ndarray, noise: np.ndarray) -> Blocks:
     maps = SphereMaps.from_shear(layout, shear, noise, plan.vector.modes)
-    measured = [one.measure(maps, "E") for one in plan.deck.statistics.chosen.values()]
-    return {name: values for blocks in measured for name, values in blocks.items()}
+    return {
+        f"{name}.{block}": values
+        for name, one in plan.deck.statistics.chosen.items()
+        for block, values in one.measure(maps, "E").items()
+    }
 
 
 def measuring(polygon: Path | None) -> Iterator[Row]:

@@ -39,14 +39,15 @@ class Nulls(Study):
     @cached_property
     def b_vector(self) -> DataVector:
         plan = self.evidence.plan
-        statistics = [
-            s.model_copy(update={"modes": ("B",)}) for s in plan.deck.statistics.chosen.values()
-        ]
+        statistics = {
+            name: one.model_copy(update={"modes": ("B",)})
+            for name, one in plan.deck.statistics.chosen.items()
+        }
         return DataVector(statistics, plan.survey.layout)
 
     @cached_property
     def noise_vector(self) -> DataVector:
-        return DataVector([NoiseShape()], self.evidence.plan.survey.layout)
+        return DataVector({"noise": NoiseShape()}, self.evidence.plan.survey.layout)
 
     @property
     def obstacle(self) -> str | None:

@@ -101,10 +101,10 @@ class Contents(Study):
     def _plain(self) -> DataVector:
         """Noise terms average to zero in pure noise, so none is subtracted."""
         plan = self.evidence.plan
-        statistics = [
-            one.model_copy(update={"subtract_noise": False}) if one.needs_noise else one
-            for one in plan.deck.statistics.chosen.values()
-        ]
+        statistics = {
+            name: one.model_copy(update={"subtract_noise": False}) if one.needs_noise else one
+            for name, one in plan.deck.statistics.chosen.items()
+        }
         return DataVector(statistics, plan.survey.layout)
 
     def parts(self) -> list[Part]:
