@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from threading import Lock
 from typing import Any, Generic, TypeVar
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from hpcwl.arrays import Scratch
 from hpcwl.wavelets import fft, inputs, kernels
 from hpcwl.wavelets.filters import Pair, checked_shape, make_band
-from hpcwl.wavelets.grids import LEAST_POOLED, GridRule, effective_area, refinement_for, resampled
+from hpcwl.wavelets.grids import GridRule, effective_area, refinement_for, resampled
 from hpcwl.wavelets.inputs import PreparedWeight
 from hpcwl.wavelets.kernels import Doubles, Floats, Indices
 from hpcwl.wavelets.transform import (
@@ -117,8 +116,7 @@ class WaveletStatistic(ABC, Generic[Plan]):
     def _grid(self, rule: GridRule, j: int, last: int, refinement: int) -> Pair:
         if self.exact:
             return self.shape
-        rule = replace(rule, least=max(rule.least, LEAST_POOLED)) if self.pooled else rule
-        return rule.grid(self._bands[j], self._bands[last], self.shape, refinement)
+        return rule.grid(self._bands[j], self._bands[last], self.shape, refinement, self.pooled)
 
     def _synthesis(self, j: int, grid: Pair, count: int) -> Synthesis:
         """The synthesis of the j-th scale, for fields that come `count` at a time."""

@@ -13,6 +13,7 @@ from hpcwl.wavelets.filters import Band, Pair
 
 # Grids are refined each time the area that a weight covers shrinks by this factor.
 AREA_STEP = 2
+_COARSEST = -4
 # A mean's error is a share of its scatter that depends on q alone, and here is about 0.012.
 LEAST_POOLED = 10.5
 
@@ -34,11 +35,11 @@ class GridRule:
     least: float
     least_points: int
 
-    def grid(self, band: Band, last: Band, shape: Pair, refinement: int) -> Pair:
+    def grid(self, band: Band, last: Band, shape: Pair, refinement: int, pooled: bool) -> Pair:
         """The grid for `band`. The `last` filter before the mean sets how many cycles it spans."""
         across = last.bandwidth * math.sqrt(math.prod(shape)) / (2 * math.pi)
         density = max(self.single_cycle / across ** (1 / 3), self.least)
-        density *= AREA_STEP ** (refinement / 5)
+        density = max(density * AREA_STEP ** (refinement / 5), LEAST_POOLED * pooled)
         if len(band.values) == 2:
             density *= 1.2  # Two broad filters alias about twice as much as three or more.
         points = self.least_points * AREA_STEP ** (refinement / 4)
@@ -57,8 +58,8 @@ CORRELATED = GridRule(single_cycle=105, least=40, least_points=48)
 
 
 def refinement_for(area: float) -> int:
-    """About how many `AREA_STEP`s an effective area, in maps, is below 1."""
-    return max(round(-math.log(area, AREA_STEP)), 0)
+    """About how many `AREA_STEP`s an effective area, in maps, is below 1. Many patches are above."""
+    return max(round(-math.log(area, AREA_STEP)), _COARSEST)
 
 
 def effective_area(weight: NDArray[np.float32]) -> float:
