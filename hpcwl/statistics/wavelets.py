@@ -183,7 +183,7 @@ class ScatteringSpectra(WaveletStatistic):
                 yield Label(block, mode, numbered(*pair), octaves, "j"), (*pair, *indices)
 
     def measure(self, maps: MassMaps, mode: Mode) -> dict[str, Floats]:
-        groups = _prepared(wavelets.ScatteringSpectra, self, maps.layout)
+        groups = _prepared(wavelets.ScatteringSpectra, self, maps.layout, isotropic=True)
         outs = [
             transform(patches.swapaxes(0, 1), weight)
             for (transform, weight), patches in zip(groups, maps.patches(mode), strict=True)
@@ -198,9 +198,11 @@ class ScatteringSpectra(WaveletStatistic):
 
 
 @lru_cache(maxsize=32)
-def _prepared(kind: type, options: WaveletStatistic, layout: Layout) -> list[tuple[Any, Any]]:
+def _prepared(
+    kind: type, options: WaveletStatistic, layout: Layout, **settings: Any
+) -> list[tuple[Any, Any]]:
     """A transform and its weights for each group of patches, set up once for all mocks."""
-    settings = options.model_dump(include={"orientations", "wavelet", "equal_scales"})
+    settings |= options.model_dump(include={"orientations", "wavelet", "equal_scales"})
     transforms = {
         shape: kind(shape, options.octaves, exact=layout.exact, pooled=True, **settings)
         for shape in layout.patch_shapes

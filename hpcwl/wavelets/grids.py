@@ -58,7 +58,7 @@ CORRELATED = GridRule(single_cycle=105, least=40, least_points=48)
 
 
 def refinement_for(area: float) -> int:
-    """About how many `AREA_STEP`s an effective area, in maps, is below 1. Many patches are above."""
+    """About how many `AREA_STEP`s an effective area, in maps, is below 1; negative if above."""
     return max(round(-math.log(area, AREA_STEP)), _COARSEST)
 
 

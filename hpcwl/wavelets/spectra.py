@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,7 +31,8 @@ class ScatteringCovariances:
 class ScatteringSpectra(WaveletStatistic[list[Level]]):
     """How the moduli of wavelet fields correlate across scales and bins, for periodic maps.
 
-    The settings are those of `PhaseHarmonics`.
+    The settings are those of `PhaseHarmonics`. With `isotropic`, which is quicker, V is averaged
+    over orientation, so that its axes l have length 1.
     """
 
     _cutoff = 2e-5
@@ -44,8 +46,11 @@ class ScatteringSpectra(WaveletStatistic[list[Level]]):
         *,
         wavelet: str = "bump",
         pooled: bool = False,
+        isotropic: bool = False,
     ) -> None:
         super().__init__(shape, scales, orientations, wavelet, exact, pooled)
+        self.isotropic = bool(isotropic)
+        self._kept = 1 if isotropic else self.orientations
 
     def __call__(
         self, maps: ArrayLike, weight: ArrayLike | PreparedWeight | None = None
@@ -53,10 +58,10 @@ class ScatteringSpectra(WaveletStatistic[list[Level]]):
         """Measure maps (..., bins, ny, nx). Leading axes of `weight` broadcast to the `...`."""
         maps = inputs.checked_bins(maps, self.shape)
         batch, bins, prepared = maps.shape[:-3], maps.shape[-3], self._prepared(weight)
-        count, field = math.prod(batch), (len(self.scales), bins, self.orientations)
+        count, field = math.prod(batch), (len(self.scales), bins, self._kept)
         # In the order in which they are found: the last filter, then (j, bin, l) of each factor.
         last = count, len(self.scales), self.orientations
-        power = np.empty((count, *field))
+        power = np.empty((count, *field[:2], self.orientations))
         c01, c11 = np.full((*last, *field, bins), np.nan), np.full((*last, *field, *field), np.nan)
         with self._busy:
             for chunk in prepared.chunks(batch, 1):
@@ -69,6 +74,9 @@ class ScatteringSpectra(WaveletStatistic[list[Level]]):
             c11.transpose(0, 4, 7, 3, 6, 1, 5, 8, 2),
         )
         return ScatteringCovariances(*(x.reshape(batch + x.shape[1:]) for x in blocks))
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"isotropic": self.isotropic}
 
     def _grids(self, refinement: int) -> list[Pair]:
         return [self._grid(CORRELATED, j, j, refinement) for j in range(len(self.scales))]
@@ -88,14 +96,17 @@ class ScatteringSpectra(WaveletStatistic[list[Level]]):
     ) -> None:
         """Fill in one patch's blocks."""
         levels, moduli = self._planned(chunk.refinement), []
-        gains = np.repeat(units, self.orientations)
+        gains, weight = (
+            np.repeat(units, self._kept),
+            chunk.weights[levels[0].synthesis.grid][chunk.which[0]],
+        )
+        mean_square = len(weight) * float(weight @ weight)
         for j, level in enumerate(levels):
             own, squares = self._moduli(j, level, spectra, chunk)
-            power[j] = (squares * gains**2).reshape(power.shape[1:])
-            moduli.append(own)
-            weight = chunk.weights[levels[0].synthesis.grid][chunk.which[0]]
+            power[j] = squares.reshape(len(units), -1) * units[:, None] ** 2
+            moduli.append(own.reshape(len(gains), -1, *own.shape[1:]).mean(1))
             scale = np.tile(gains, j + 1)
-            pairs = np.outer(scale, scale) / (len(weight) * float(weight @ weight))
+            pairs = np.outer(scale, scale) / mean_square
             for l, values in enumerate(self._bands[j].paired):
                 rows = self._scratch("rows", (j + 1, len(gains), *values.shape))
                 for earlier, source, target in zip(levels, moduli, rows, strict=False):
@@ -115,7 +126,7 @@ class ScatteringSpectra(WaveletStatistic[list[Level]]):
             np.divmod(np.arange(len(spectra) * self.orientations), self.orientations), 1
         )
         weights, which = chunk.weights[layer.grid], chunk.which.repeat(len(jobs))
-        out, sums = self._scratch(f"V{j}", analysis.window.shape(len(jobs))), np.empty(jobs.shape)
+        out, sums = self._scratch("V", analysis.window.shape(len(jobs))), np.empty(jobs.shape)
         weight = weights[which[0]] * np.float32(weights.shape[1])
         for first in layer.batches(spectra, self._offsets[j], jobs):
             kernels.keep_modulus(layer.fields, weights, which, first, sums, analysis.fields)

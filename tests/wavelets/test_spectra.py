@@ -38,6 +38,9 @@ def test_weighted_spectra_of_unlike_bins_at_half_octaves(exact, tolerance):
         check(out.c11, a, b, (j1, j2, 2, l1, l2, 1), left * right.conj() / np.mean(w**2))
         assert out.power[1, b, j2, l2] == pytest.approx(np.mean(w * abs(field) ** 2), rel=tolerance)
     np.testing.assert_allclose(out.c01[0, ::-1, ::-1], out.c01[1], rtol=1e-3, atol=1e-12)
+    plain = ScatteringSpectra(shape, scales, exact=exact, isotropic=True)(maps, weight)
+    np.testing.assert_allclose(plain.c01[..., 0, :], out.c01[1].mean(-2), rtol=1e-3)
+    np.testing.assert_allclose(plain.c11[..., 0, 0, :], out.c11[1].mean((-3, -2)), rtol=1e-3)
     assert np.isnan(out.c11[:, :, :, 2, 0, 1]).all() and np.isnan(out.c01[:, :, :, 1, 0]).all()
 
 
