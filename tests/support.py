@@ -22,7 +22,6 @@ from hpcwl.pipeline.models import load_weights
 from hpcwl.pipeline.plan import make_plan
 from hpcwl.pipeline.sphere_mocks import shear_maps
 from hpcwl.pipeline.studies.base import Evidence
-from hpcwl.pipeline.validate import stored_parts
 from hpcwl.report.content import Check, of_kind, tabulated
 from hpcwl.theory.cosmology import Cosmology
 
@@ -205,7 +204,7 @@ def sphere_plane(nside, amplitude, seed=0):
 def findings(study, smallest_p, *, reuse=False):
     """A study's checks by name and subject, and its table rows. Nothing is stored."""
     assert study.obstacle is None
-    paths = {study.evidence.folder / f"validation/{f}": w for f, w in stored_parts(study).items()}
+    paths = {study.evidence.folder / f"validation/{f}": w for f, w in study.jobs().items()}
     parts = [load_weights(path) if reuse and path.exists() else w() for path, w in paths.items()]
     items = list(study.conclude(parts, smallest_p))
     checks = {f"{c.name} {c.subject}".strip(): c for c in of_kind(Check, items)}

@@ -19,7 +19,7 @@ HEAD = """# Deck reference
 
 A deck is a TOML file. Relative paths start at the deck, and `~` and `$VARIABLES` expand. Where an
 option takes files or one value per bin, a single value needs no brackets.
-[model.md](model.md) lists the parameters.
+[methods.md](methods.md) lists the parameters.
 """
 
 
@@ -65,7 +65,11 @@ def section(title: str, model: type[Options], written: dict[type, str]) -> Itera
         path = prefix + name + (".NAME" if get_origin(fields[name].annotation) is dict else "")
         for one in models:
             kind = one.model_fields.get("kind")
-            suffix = f" of kind {choices(kind.annotation)[0]}" if kind else ""
+            suffix = (
+                f" of kind {choices(kind.annotation)[0]}"
+                if kind and choices(kind.annotation)
+                else ""
+            )
             yield from section(f"`[{path}]`{suffix}", one, written)
 
 

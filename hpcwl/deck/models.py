@@ -113,8 +113,9 @@ class Analysis(Options):
     )
     corrections: tuple[str, ...] = ()
     """Gaussian: variants, as "suite.variant", whose change is applied to the mean."""
-    compressor: Literal["linear", "moped", "neural"] = "linear"
-    """A ridge regression, plain MOPED, or the paper's network for each statistic and parameter."""
+    compressor: Literal["joint", "linear", "moped", "neural"] = "joint"
+    """One network over all statistics, a ridge regression, plain MOPED, or the DES paper's network
+    for each statistic and parameter."""
     split: Literal["skies", "draws"] = "skies"
     """Train compressor and likelihood on different skies, or on different draws as the paper."""
     compressor_share: float = Field(0.5, ge=0.1, le=0.9)
@@ -125,6 +126,8 @@ class Analysis(Options):
     """Test coverage on this suite instead. It must draw its parameters from across the prior."""
     max_epochs: int = Field(500, ge=1)
     """A limit for each network, which normally stops earlier on held-out skies."""
+    training_seed: NonNegativeInt | None = None
+    """Another start and other held-out skies for every network, from the same mocks."""
     walkers: int = Field(128, ge=8, le=100_000)
     """emcee walkers."""
     autocorrelation_times: float = Field(50, gt=0)
@@ -158,6 +161,8 @@ class Validation(Options):
     """The most mocks whose posteriors test the coverage of each analysis."""
     null_mocks: int = Field(96, ge=24, le=10_000)
     """The most mocks that are made again to measure their B modes and noise."""
+    sky_counts: tuple[Annotated[int, Field(ge=16)], ...] = Field((), max_length=16)
+    """Train each neural analysis again on this many skies, and draw its figure of merit."""
     skip: tuple[Study, ...] = ()
     """Studies to leave out. The report lists them."""
 

@@ -147,13 +147,21 @@ def train_neural(
     )
 
 
+def stabilised(vectors: Floats, floors: Floats) -> Floats:
+    """Logarithms of the entries that have a floor; linear below it, so that any value is taken."""
+    return np.where(floors > 0, np.arcsinh(vectors / np.where(floors > 0, floors, 1)), vectors)
+
+
 def _rectify(x: Floats, depth: int) -> Floats:
     return np.maximum(x, negative_slope(depth) * x)
 
 
 def compress(weights: Weights, vectors: ArrayLike) -> Floats:
     """Compress vectors (..., D) to summaries (..., k) with any kind of compressor."""
-    x = Standardiser.load(weights, "input")(finite("vectors", vectors))
+    data = finite("vectors", vectors)
+    if "floors" in weights:
+        data = stabilised(data, weights["floors"])
+    x = Standardiser.load(weights, "input")(data)
     y = x @ weights["slope"] + weights["intercept"]
     if layers := load_layers(weights, "network"):
         y += weights["scatter"] * forward(layers, x, _rectify)

@@ -65,6 +65,7 @@ def fit(
     max_epochs: int,
     batch_size: int,
     learning_rate: float,
+    weight_decay: float = 0.0,
 ) -> tuple[float, int]:
     """Minimise `loss(*rows of arrays)` with Adam, stopping early on the held-out rows.
 
@@ -77,7 +78,9 @@ def fit(
         [torch.as_tensor(array[rows], dtype=torch.float32, device=where) for array in arrays]
         for rows in (~held_out, held_out)
     )
-    optimiser = torch.optim.Adam(network.parameters(), lr=learning_rate, fused=True)
+    optimiser = torch.optim.AdamW(
+        network.parameters(), learning_rate, weight_decay=weight_decay, fused=True
+    )
     batches = -(-len(training[0]) // batch_size)
 
     best_loss, best_epoch, best_state = np.inf, 0, {}

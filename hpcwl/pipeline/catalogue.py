@@ -113,20 +113,25 @@ def extra_m(options: CatalogueFormat, found: int, wanted: int | None) -> Sequenc
     return options.extra_m or [0.0] * found
 
 
+def columns_of(table: Table, names: Sequence[str]) -> dict[str, str]:
+    """The table's own name for each of these columns, which it must have."""
+    own = {name: table.find(name) or "" for name in names}
+    if problems := [
+        Problem(str(table.path), f'has no column "{name}".', suggestion(name, table.names[:200]))
+        for name, found in own.items()
+        if not found
+    ]:
+        raise InputError(*problems)
+    return own
+
+
 def pieces(path: Path, options: CatalogueFormat) -> list[_Piece]:
     """The parts of one file, which must have all the columns named."""
     table = MetacalTable(path) if options.metacal else open_table(path)
     wanted = options.columns.model_dump(exclude_none=True)
     if "weight" not in wanted and table.find("weight"):
         wanted["weight"] = "weight"
-    own = {name: table.find(name) or "" for name in (*wanted.values(), *options.keep)}
-    problems = [
-        Problem(str(path), f'has no column "{name}".', suggestion(name, table.names[:200]))
-        for name, found in own.items()
-        if not found
-    ]
-    if problems:
-        raise InputError(*problems)
+    own = columns_of(table, [*wanted.values(), *options.keep])
     roles = {role: own[name] for role, name in wanted.items()}
     cuts = {own[name]: value for name, value in options.keep.items()}
     return [_Piece(table, part, roles, cuts) for part in table.parts([*own.values()])]

@@ -13,11 +13,6 @@ from hpcwl.pipeline.progress import pool_with_progress
 Jobs = dict[str, Callable[[], Weights]]
 
 
-def missing(jobs: Jobs, folder: Path) -> list[str]:
-    """The files that are not there, or are damaged."""
-    return [file for file in jobs if not _is_whole(folder / file)]
-
-
 def _is_whole(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -26,9 +21,17 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def share_out(what: str, jobs: Jobs, folder: Path, team: Team) -> None:
-    """Do the jobs whose files are not in `folder`."""
-    files = team.from_root(lambda: missing(jobs, folder))
+def share_out(
+    what: str, jobs: Jobs, folder: Path, team: Team, first: Callable[[], None] = lambda: None
+) -> None:
+    """Do the jobs whose files are missing or damaged. If there are any, the root calls `first`."""
+
+    def missing() -> list[str]:
+        if files := [file for file in jobs if not _is_whole(folder / file)]:
+            first()
+        return files
+
+    files = team.from_root(missing)
     with pool_with_progress(team, what, len(files)) as pool:
 
         def work(file: str) -> None:

@@ -3,11 +3,11 @@
 import healpy as hp
 import numpy as np
 
-from hpcwl.deck.load import suggestion
 from hpcwl.deck.suites import Psf
-from hpcwl.errors import InputError, Problem, refuse, unsuitable
+from hpcwl.errors import refuse, unsuitable
 from hpcwl.formats.tables import open_table
 from hpcwl.maps.flat import convolved
+from hpcwl.pipeline.catalogue import columns_of
 from hpcwl.pipeline.flat_survey import FlatSurvey
 from hpcwl.pipeline.sphere_survey import SphereSurvey
 from hpcwl.pipeline.survey import BuiltSurvey, require_per_bin
@@ -41,14 +41,8 @@ def additive_shear(where: str, options: Psf, survey: BuiltSurvey) -> list[np.nda
 
 
 def _stars(options: Psf) -> Stars:
-    table, wanted = open_table(options.path), options.columns.model_dump()
-    names = [table.find(name) or "" for name in wanted.values()]
-    if problems := [
-        Problem(str(table.path), f'has no column "{name}".', suggestion(name, table.names[:200]))
-        for name, own in zip(wanted.values(), names, strict=True)
-        if not own
-    ]:
-        raise InputError(*problems)
+    table, wanted = open_table(options.path), [*options.columns.model_dump().values()]
+    names = [*map(columns_of(table, wanted).__getitem__, wanted)]
     parts = [table.read(part, names) for part in table.parts(names)]
     columns = np.hstack([np.empty((len(names), 0)), *parts])
     ra, dec, e1, e2, e1_model, e2_model, size, size_model = columns

@@ -110,7 +110,11 @@ def rehearse(plan: Plan, example: Floats, costs: Mapping[str, SuiteCost], path: 
         from hpcwl.pipeline.report import corners
         from hpcwl.pipeline.studies.base import Evidence
     evidence = Evidence(few, folder, vectors, observed, False)
-    items = [*corners(evidence), *_validate(evidence, stands_for, costs, stages["validate"])]
+    training_s = sum(map(sum, stages["train"].pools)) / len(plan.analyses)
+    items = [
+        *corners(evidence),
+        *_validate(evidence, stands_for, costs, training_s, stages["validate"]),
+    ]
     _draw(items, stands_for, path, stages["report"])
     files = [*path.rglob("*.*"), *path.rglob("*.png")]  # The page holds each picture again.
     size = sum(file.stat().st_size for file in files) * len(plan.analyses) // len(few.analyses)
@@ -189,30 +193,34 @@ def _briefly(job: Callable[..., Weights], epochs: int, sampler: _Sampler) -> Wei
 
 
 def _validate(
-    evidence: "Evidence", stands_for: Counter[str], costs: Mapping[str, SuiteCost], work: Work
+    evidence: "Evidence",
+    stands_for: Counter[str],
+    costs: Mapping[str, SuiteCost],
+    training_s: float,
+    work: Work,
 ) -> list[Any]:
-    from hpcwl.pipeline.validate import smallest_p_of, stored_parts, studies
+    from hpcwl.pipeline.studies.sky_curve import SkyCurve
+    from hpcwl.pipeline.validate import planned_studies, smallest_p_of
 
     sampler = _Sampler()
     done: dict[str, Weights] = {}
     items: list[Any] = []
     pool = work.new_pool()
     with work.everywhere():
-        made = [
-            s
-            for s in studies(evidence)
-            if s.name not in evidence.plan.deck.validation.skip and not s.obstacle
-        ]
+        made, _ = planned_studies(evidence)
     for study in made:
         times = stands_for[study.analysis] or 1
+        if isinstance(study, SkyCurve):
+            pool += [share * training_s for share in study.training_shares]
+            continue
         if loads := study.mock_loads():  # Those have been timed already.
-            for file, (suite, skies, mocks) in zip(stored_parts(study), loads, strict=True):
+            for file, (suite, skies, mocks) in zip(study.jobs(), loads, strict=True):
                 if file not in done:
                     pool.append(skies * costs[suite].sky + mocks * costs[suite].mock)
                 done[file] = {}
             items.append(_UNDRAWN)
             continue
-        for file, job in (parts := stored_parts(study)).items():
+        for file, job in (parts := study.jobs()).items():
             if file not in done:
                 sizes = tuple(len(x.rows) for x in getattr(job, "args", ()) if hasattr(x, "rows"))
                 kind = study.analysis, study.name, getattr(job, "func", job).__name__, sizes

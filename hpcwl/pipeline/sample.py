@@ -27,7 +27,7 @@ def sample(plan: Plan, observed: Floats, blind: bool, folder: RunFolder, team: T
 
     def identity(analysis: AnalysisPlan) -> dict[str, Any]:
         members = Model.load(folder / "models", analysis.name).members
-        options = analysis.options.model_dump_json(exclude={"test_suite"})
+        options = analysis.options.model_dump_json(exclude={"test_suite", "training_seed"})
         posterior = digest(SAMPLING_NUMERICS, members, observed, options)
         return {
             "posterior": posterior,

@@ -5,7 +5,7 @@ their compressors, and a second run trains only what has changed.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -16,13 +16,14 @@ import numpy as np
 from hpcwl.arrays import Floats, Ints, Singles
 from hpcwl.formats.store import checksums
 from hpcwl.inference.compression import train_linear, train_moped, train_neural
+from hpcwl.inference.joint import train_joint
 from hpcwl.inference.likelihood import MEMBERS
 from hpcwl.inference.preparation import Weights
 from hpcwl.parallel.world import Team
 from hpcwl.pipeline.analyses import AnalysisPlan, NeuralMocks
 from hpcwl.pipeline.gaussian import GaussianMocks, fit_gaussian
 from hpcwl.pipeline.jobs import Jobs, share_out
-from hpcwl.pipeline.models import Compressor, Model, digest, summarise
+from hpcwl.pipeline.models import Compressor, Model, digest, save_weights, summarise
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.suites import Mocks
 from hpcwl.statistics.base import Label
@@ -67,6 +68,15 @@ def train(plan: Plan, vectors: Singles, folder: Path, team: Team) -> None:
     team.wait()
 
 
+def train_alone(plan: Plan, analysis: AnalysisPlan, vectors: Singles, folder: Path) -> Model:
+    """Train all of one analysis in this process."""
+    jobs = training_jobs(replace(plan, analyses={analysis.name: analysis}), vectors, folder, 0)
+    for file, job in (jobs.compressors | jobs.likelihoods).items():
+        if not (folder / file).exists():
+            save_weights(folder / file, job())
+    return jobs.models[analysis.name]
+
+
 def _constant(plan: Plan, analysis: AnalysisPlan, vectors: Singles) -> list[Label]:
     entries = analysis.entries
     same = np.ptp(plan.vectors_of(analysis.scattered, vectors)[:, entries], axis=0) == 0
@@ -104,7 +114,11 @@ class _Trainer:
     def neural(self, mocks: NeuralMocks, compressor_jobs: Jobs, member_jobs: Jobs) -> Model:
         analysis, epochs = self.analysis, self.analysis.options.max_epochs
         source, compressors = self._digest(mocks.compressor), []
-        if (kind := analysis.options.compressor) != "neural":
+        if (kind := analysis.options.compressor) == "joint":
+            file = f"joint-{digest(source, analysis.parameters, epochs, *analysis.groups)}.npz"
+            compressor_jobs[file] = partial(self._joint, mocks.compressor)
+            compressors.append(Compressor(file, analysis.entries.tolist()))
+        elif kind != "neural":
             file = f"{kind}-{digest(source, analysis.parameters, *analysis.groups)}.npz"
             compressor_jobs[file] = partial(self._linear, mocks.compressor)
             compressors.append(Compressor(file, analysis.entries.tolist()))
@@ -121,6 +135,11 @@ class _Trainer:
             member_jobs[file] = partial(self._member, mocks.likelihood, name, compressors)
         return Model(self.folder, list(analysis.parameters), compressors, list(files))
 
+    @property
+    def _seed(self) -> int:
+        seed, other = self.plan.deck.seed, self.analysis.options.training_seed
+        return seed if other is None else int(stream(seed, other, "training").integers(1 << 62))
+
     def _rows(self, mocks: Mocks) -> Singles:
         return self.plan.vectors_of(mocks, self.vectors)
 
@@ -130,10 +149,10 @@ class _Trainer:
     def _digest(self, mocks: Mocks) -> str:
         suite, contents = mocks.suite, checksums(self._rows(mocks))
         index, parameters = suite.index[mocks.rows], suite.parameters[mocks.rows]
-        return digest(TRAINING_NUMERICS, suite.seed, index, parameters, contents)
+        return digest(TRAINING_NUMERICS, self._seed, index, parameters, contents)
 
     def _linear(self, mocks: Mocks) -> Weights:
-        analysis, rng = self.analysis, stream(mocks.suite.seed, "linear compressor")
+        analysis, rng = self.analysis, stream(self._seed, "linear compressor")
         data = (
             self._vectors(mocks, analysis.entries),
             mocks.values(analysis.parameters),
@@ -143,12 +162,28 @@ class _Trainer:
             return train_moped(*data, rng)
         return train_linear(*data, analysis.group_numbers, rng)
 
+    def _joint(self, mocks: Mocks) -> Weights:
+        analysis, labels = self.analysis, self.plan.vector.labels
+        known = {*analysis.parameters, *mocks.shared_values, "sigma_8", "nz_realisation"}
+        others = [name for name in mocks.suite.parameters.dtype.names or () if name not in known]
+        return train_joint(
+            self._vectors(mocks, analysis.entries),
+            mocks.values(analysis.parameters),
+            mocks.values(others) if others else np.empty((len(mocks.rows), 0)),
+            mocks.skies,
+            stream(self._seed, "joint compressor"),
+            positive=np.array([labels[entry].positive for entry in analysis.entries]),
+            groups=analysis.group_numbers,
+            device=self.device(),
+            max_epochs=analysis.options.max_epochs,
+        )
+
     def _network(self, mocks: Mocks, entries: Ints, parameter: str, epochs: int) -> Weights:
         return train_neural(
             self._vectors(mocks, entries),
             mocks.values([parameter])[:, 0],
             mocks.skies,
-            stream(mocks.suite.seed, digest(entries), parameter, "network"),
+            stream(self._seed, digest(entries), parameter, "network"),
             device=self.device(),
             max_epochs=epochs,
         )
@@ -161,8 +196,8 @@ class _Trainer:
             summarise(self.folder, compressors, self._rows(mocks)),
             mocks.values(self.analysis.parameters),
             mocks.skies,
-            stream(mocks.suite.seed, name, "density estimator"),
+            stream(self._seed, name, "density estimator"),
             device=self.device(),
             max_epochs=self.analysis.options.max_epochs,
-            split_seed=mocks.suite.seed,
+            split_seed=self._seed,
         )

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from hpcwl.parallel.world import Team
-from hpcwl.pipeline.jobs import Jobs, missing, share_out
-from hpcwl.pipeline.models import digest, load_weights
+from hpcwl.pipeline.jobs import share_out
 from hpcwl.pipeline.studies.base import Evidence, Study
 from hpcwl.pipeline.studies.bins import Bins
 from hpcwl.pipeline.studies.chains import Chains
@@ -15,43 +14,34 @@ from hpcwl.pipeline.studies.fit import Fit
 from hpcwl.pipeline.studies.nulls import BModes, Noise
 from hpcwl.pipeline.studies.overview import Contents, Maps
 from hpcwl.pipeline.studies.recovery import Recovery
+from hpcwl.pipeline.studies.sky_curve import SkyCurve
 from hpcwl.pipeline.studies.subjects import NeuralSubject, subject_of
 from hpcwl.pipeline.studies.theory import Theory
 from hpcwl.report.content import Item, Skipped
 
-# Raise this with any change to the code that gives other parts for the same inputs.
-VALIDATION_NUMERICS = 1
 # The chance that a sound run fails any check with a p-value. The fixed limits get the rest of 5%.
 FALSE_ALARMS = 0.04
 
 
 def validate(evidence: Evidence, team: Team) -> list[Item]:
     """Every check, table row and picture, on all of the team's ranks."""
-    options, folder = evidence.plan.deck.validation, evidence.folder / "validation"
-    items: list[Item] = []
-    jobs: Jobs = {}
-    files: dict[Study, list[str]] = {}
+    made, skipped = planned_studies(evidence)
+    jobs = {file: work for study in made for file, work in study.jobs().items()}
+    folder = evidence.folder
+    share_out("checks", jobs, folder / "validation", team, folder.withdraw_report)
+    smallest_p = smallest_p_of(made)
+    return [*skipped, *(item for one in made for item in one.conclude(one.stored(), smallest_p))]
+
+
+def planned_studies(evidence: Evidence) -> tuple[list[Study], list[Skipped]]:
+    made, skipped = [], []
     for study in studies(evidence):
-        reason = "The deck skips it." if study.name in options.skip else study.obstacle
-        if reason:
-            items.append(Skipped(study.title, study.analysis, reason))
-            continue
-        parts = stored_parts(study)
-        jobs, files[study] = jobs | parts, list(parts)
-    if team.is_root and missing(jobs, folder):
-        evidence.folder.withdraw_report()
-    share_out("checks", jobs, folder, team)
-    smallest_p = smallest_p_of(files)
-    for study, own in files.items():
-        items += study.conclude([load_weights(folder / file) for file in own], smallest_p)
-    return items
-
-
-def stored_parts(study: Study) -> Jobs:
-    return {
-        f"{study.name}-{digest(VALIDATION_NUMERICS, study.analysis, *inputs)}.npz": work
-        for inputs, work in study.parts()
-    }
+        unwanted = study.name in evidence.plan.deck.validation.skip
+        if reason := "The deck skips it." if unwanted else study.obstacle:
+            skipped.append(Skipped(study.title, study.analysis, reason))
+        else:
+            made.append(study)
+    return made, skipped
 
 
 def smallest_p_of(made: Iterable[Study]) -> float:
@@ -73,3 +63,5 @@ def studies(evidence: Evidence) -> Iterator[Study]:
         if subject.name == plan.deck.validation.theory:
             yield Theory(subject)
         yield from (kind(subject) for kind in (Draws, Coverage))
+    if plan.deck.validation.sky_counts:
+        yield SkyCurve(evidence, subjects)

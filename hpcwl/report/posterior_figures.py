@@ -76,6 +76,25 @@ def dropped_bins(bins: Sequence[int], plane: Sequence[str], values: Floats) -> F
     return figure
 
 
+def sky_curve(curves: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
+    """Each analysis has rows of (skies, figure of merit, coverage of 68% regions)."""
+    figure, ((merit, covered),) = panels(1, 2, PAGE_INCH, 0.7 * COLUMN_INCH, sharex=True)
+    for name, rows in curves.items():
+        skies, merits, shares = np.transpose(rows)
+        merit.plot(skies, merits, "o-", markersize=3, label=name)
+        covered.plot(skies, shares, "o-", markersize=3)
+    counts = sorted({int(row[0]) for rows in curves.values() for row in rows})
+    covered.axhline(68, color=DARK, linewidth=0.6, zorder=0)
+    merit.set(xlabel="training skies", ylabel="median figure of merit", xscale="log", ylim=0)
+    merit.set_xticks(counts, map(str, counts))
+    merit.set_xticks([], minor=True)
+    covered.set(
+        xlabel="training skies", ylabel="truths in regions of 68%, in per cent", ylim=(0, 100)
+    )
+    figure.legend(loc="outside right upper")
+    return figure
+
+
 def convergence(histories: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
     figure, ((axes,),) = panels(1, 1, PAGE_INCH, 0.7 * COLUMN_INCH)
     for name, history in histories.items():

@@ -118,7 +118,7 @@ class Scattering(WaveletStatistic):
             super()
             .suited_to(layout)
             ._with_defaults(
-                combine="joint" if flat else "cross",
+                combine="joint" if flat else "adjacent",
                 equal_scales=not flat,
                 offsets=not flat,
                 power=flat,

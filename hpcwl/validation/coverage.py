@@ -28,9 +28,14 @@ class TruthQuantiles:
     quantiles: Floats  # (m, p): the marginal probability below the truth.
     regions: Floats  # The probability of the densest region of the plane that holds the truth.
     tarp: Floats  # The probability closer than the truth to a random point (Lemos et al. 2023).
-    stds: Floats  # (m, p)
+    means: Floats  # (m, p)
+    covariances: Floats  # (m, p, p)
     best_log_likelihood: Floats
     effective_samples: Floats
+
+    @property
+    def stds(self) -> Floats:
+        return np.sqrt(np.diagonal(self.covariances, axis1=1, axis2=2))
 
 
 def truth_quantiles(
@@ -69,7 +74,8 @@ def truth_quantiles(
                 np.minimum(found.weights @ (found.points < truth), 1),
                 _region(found, truth, list(plane[: len(priors)]), rng),
                 _tarp(found, truth, rng),
-                np.sqrt(np.diag(found.covariance)),
+                found.mean,
+                found.covariance,
                 found.best_log_likelihood,
                 found.effective_samples,
             )

@@ -11,13 +11,12 @@ from support import DECKS, evidence_of, hpcwl
 
 from hpcwl import load
 from hpcwl.pipeline.mocks import by_sky, mass_maps
-from hpcwl.pipeline.models import load_weights
 from hpcwl.pipeline.studies.bins import Bins
 from hpcwl.pipeline.studies.coverage import Coverage
 from hpcwl.pipeline.studies.estimators import Members
 from hpcwl.pipeline.studies.fit import Fit
 from hpcwl.pipeline.studies.nulls import BModes, Noise
-from hpcwl.pipeline.validate import smallest_p_of, stored_parts, studies
+from hpcwl.pipeline.validate import smallest_p_of, studies
 from hpcwl.report.content import Check, of_kind
 
 pytestmark = pytest.mark.slow
@@ -65,7 +64,7 @@ def test_500_posteriors_are_timed():
     """A measurement for an otherwise idle machine, on the analysis with all statistics."""
     for study in studies(evidence_of(DECK, FOLDER)):
         if isinstance(study, Coverage) and study.analysis == "2nd+3rd+ST+WPH":
-            for file in stored_parts(study):
+            for file in study.jobs():
                 (FOLDER / "validation" / file).unlink()
     said = resumed(DECK, "validation", status=3, validated=True)
     print(re.search("checks: .*took.*", said)[0])
@@ -86,7 +85,7 @@ def test_few_sound_observations_raise_a_false_alarm():
         for maps in mass_maps(plan, batch, with_noise=True)
     ]
     failed = [[] for _ in vectors]
-    stored = [[load_weights(FOLDER / "validation" / f) for f in stored_parts(s)] for s in every]
+    stored = [s.stored() for s in every]
     for study, parts in zip(every, stored, strict=True):
         own = vectors[:, study.subject.entries] if study.analysis else vectors
         table = study.distances(own) if isinstance(study, Fit) else {}

@@ -64,7 +64,12 @@ def sections(folder):
         "observation": {"suite": "other"},
         "inference": {"statistics": ["power"], "walkers": 32, "test_share": 0.3},
         "analyses": {"neural": {}, "gaussian": GAUSSIAN},
-        "validation": {"recovery": "other", "contaminations": ["other.shifted"], "test_mocks": 200},
+        "validation": {
+            "recovery": "other",
+            "contaminations": ["other.shifted"],
+            "test_mocks": 200,
+            "sky_counts": [16, 999],
+        },
     }
 
 
@@ -276,3 +281,17 @@ def test_theory_agrees_with_the_mocks_and_sees_a_fault_in_either(sound):
 )
 def test_checks_that_could_test_nothing_are_refused(tmp_path, change, key, words):
     assert words in problems_of(tmp_path, **sections(tmp_path) | change)[key]
+
+
+def test_the_curve_against_skies_ends_at_the_analysis_and_no_worse_than_it_starts(sound):
+    tables = load(sound.folder.path).summary["tables"]
+    (few, whole), forecasts = tables["sky_curve"], tables["test_posteriors"]
+    assert (few["analysis"], few["skies"]) == ("neural", 16)
+    assert whole["skies"] == len(set(sound.plan.analyses["neural"].scattered.skies))
+    assert whole.items() >= forecasts[0].items()
+    assert few["median FoM"] != whole["median FoM"] > 0.8 * few["median FoM"]
+    # Both likelihoods see the same spectra, and the observation is a typical mock.
+    std = load(sound.folder.path).summary["analyses"]["neural"]["parameters"]["S8"]["std"]
+    assert whole["median FoM"] == pytest.approx(1 / std, rel=0.35)
+    assert whole["median FoM"] == pytest.approx(forecasts[1]["median FoM"], rel=0.35)
+    assert abs(whole["bias of S8"]) < 0.4

@@ -11,7 +11,7 @@ import hpcwl
 from hpcwl.maps.sphere import SphereMaps
 
 SCALES = [30.0, 90.0, 400.0]
-EVERYTHING = {"moments": {}, "wph": {}, "scattering": {}, "power": {}}
+EVERYTHING = {"moments": {}, "wph": {}, "scattering": {"combine": "cross"}, "power": {}}
 
 
 def smoothed_by_healpy(maps, radius_arcmin, lmax):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -12,12 +12,16 @@ from hpcwl.arrays import Floats, Singles
 from hpcwl.inference.preparation import Weights
 from hpcwl.maps.base import MassMaps
 from hpcwl.pipeline.folder import RunFolder
+from hpcwl.pipeline.jobs import Jobs
 from hpcwl.pipeline.mocks import Batch, mass_maps
-from hpcwl.pipeline.models import digest
+from hpcwl.pipeline.models import digest, load_weights
 from hpcwl.pipeline.plan import Plan
 from hpcwl.pipeline.suites import Mocks
 from hpcwl.report.content import Check, Item
 from hpcwl.streams import stream
+
+# Raise this with any change to the code that gives other parts for the same inputs.
+VALIDATION_NUMERICS = 2
 
 Part = tuple[tuple[object, ...], Callable[[], Weights]]
 """All that a piece of work depends on, and the work. Its arrays are stored, even when blind."""
@@ -73,6 +77,16 @@ class Study(ABC):
     def parts(self) -> list[Part]:
         return []
 
+    def jobs(self) -> Jobs:
+        return {
+            f"{self.name}-{digest(VALIDATION_NUMERICS, self.analysis, *inputs)}.npz": work
+            for inputs, work in self.parts()
+        }
+
+    def stored(self) -> list[Weights]:
+        """The arrays of its parts, once they are done."""
+        return [load_weights(self.evidence.folder / f"validation/{file}") for file in self.jobs()]
+
     def mock_loads(self) -> list[tuple[str, int, int]]:
         """If its parts make maps: for each, a suite and how many skies and mocks it costs."""
         return []
@@ -87,16 +101,8 @@ class Study(ABC):
     def by_chance(
         self, name: str, p: float, smallest_p: float, detail: str, remedy: str, subject: str = ""
     ) -> Check:
-        return Check(
-            name=name,
-            analysis=self.analysis,
-            subject=subject,
-            passed=bool(p >= smallest_p),
-            value=float(p),
-            limit=f"p >= {smallest_p:.2g}",
-            detail=detail,
-            remedy=remedy,
-        )
+        check = self.at_most(name, p, 1, detail, remedy, subject)
+        return replace(check, passed=bool(p >= smallest_p), limit=f"p >= {smallest_p:.2g}")
 
     def at_most(
         self, name: str, value: float, limit: float, detail: str, remedy: str, subject: str = ""

@@ -1,20 +1,23 @@
 """Coverage on held-out mocks, and the fit of the observation's summaries judged by theirs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 
 import numpy as np
 
+from hpcwl.arrays import Floats, Ints
 from hpcwl.inference.preparation import Weights
-from hpcwl.inference.priors import LogLikelihood, Prior
-from hpcwl.pipeline.models import Likelihood
+from hpcwl.inference.priors import Prior
+from hpcwl.pipeline.models import Likelihood, Model
 from hpcwl.pipeline.studies.base import Part
 from hpcwl.pipeline.studies.subjects import MORE_TESTS, AnalysisStudy, Cases, too_few
 from hpcwl.report import calibration_figures
 from hpcwl.report.content import Item, Picture, Row, Table
 from hpcwl.validation.calibration import FEWEST_SKIES, Calibration
 from hpcwl.validation.coverage import truth_quantiles
+from hpcwl.validation.shifts import figure_of_merit
 from hpcwl.validation.significance import FEWEST_MOCKS, p_value
 
 _MOCKS_IN_PART = 25
@@ -26,6 +29,45 @@ _COVERAGE = Table(
     "How often regions of 68% and 95% hold the truth, in per cent. A parameter's regions are its "
     "central intervals. Effective mocks allow for shared skies and for weights.",
 )
+_FORECAST = Table(
+    "constraints",
+    "test_posteriors",
+    "Posteriors of the test mocks",
+    "A bias is the mean of (posterior mean - truth) / standard deviation. The percentages are how "
+    "often regions of the plane hold the truth.",
+)
+
+
+@dataclass(frozen=True)
+class Located:
+    """A row for each test mock whose posterior could be sampled."""
+
+    skies: Ints
+    weights: Floats
+    best: Floats  # Its highest log-likelihood.
+    regions: Floats
+    tarp: Floats
+    ranks: Floats  # (mocks, free parameters)
+    pulls: Floats  # (mocks, the plane's parameters)
+    merits: Floats
+
+    @classmethod
+    def of(cls, parts: list[Weights]) -> "Located":
+        filled = [part for part in parts if "skies" in part]
+        return cls(*(np.concatenate([part[f.name] for part in filled]) for f in fields(cls)))
+
+    def calibrated(self, levels: Floats) -> Calibration:
+        return Calibration.of(levels, self.weights, self.skies)
+
+    def cells(self, plane: Sequence[str]) -> dict[str, float]:
+        median = np.quantile(self.merits, 0.5, weights=self.weights, method="inverted_cdf")
+        biases = np.average(self.pulls, axis=0, weights=self.weights)
+        covered = _cells(self.calibrated(self.regions))
+        return (
+            {"median FoM": float(median)}
+            | {f"bias of {name}": bias for name, bias in zip(plane, biases.tolist(), strict=True)}
+            | {key: covered[key] for key in ("68%", "95%")}
+        )
 
 
 class Coverage(AnalysisStudy):
@@ -49,6 +91,14 @@ class Coverage(AnalysisStudy):
         prior = self.subject.prior
         return prior.given({name: truth[prior.names.index(name)] for name in self._held})
 
+    @cached_property
+    def _typical_prior(self) -> Prior:
+        return self._prior(self.subject.trials[0][1].truths[0])
+
+    @property
+    def plane(self) -> Sequence[str]:
+        return self._typical_prior.plane
+
     def parts(self) -> list[Part]:
         subject = self.subject
         pieces = [
@@ -58,47 +108,64 @@ class Coverage(AnalysisStudy):
         ]
         return [
             ((subject.digest, subject.observed), self._observation),
-            *(((subject.digest, n), partial(self._locate, *p, n)) for n, p in enumerate(pieces)),
+            *(
+                ((subject.digest, n), partial(self.locate, subject.model, *p, n))
+                for n, p in enumerate(pieces)
+            ),
         ]
 
     def _observation(self) -> Weights:
         posterior = self.subject.posterior(self.subject.log_likelihood(self.subject.observed, 1))
         return {"best": np.array(posterior.best_log_likelihood)}
 
-    def _locate(self, likelihood: Likelihood, cases: Cases, number: int) -> Weights:
+    def locate(self, model: Model, likelihood: Likelihood, cases: Cases, number: int) -> Weights:
+        """The fields of `Located`, and how many mocks were too thin or curved to sample."""
         rng, rows = self.rng(number), []
-        for summary, truth in zip(self.subject.summarise(cases.vectors), cases.truths, strict=True):
-            prior = self._prior(truth)
-            given: LogLikelihood = prior.of_free(partial(likelihood.log_likelihood, summary))
-            rows.append(np.full(len(prior.free) + 3, np.nan))
-            with suppress(ValueError):  # Too thin to sample. Such mocks are counted.
-                one = truth_quantiles(
-                    lambda _, points, given=given: given(points),  # type: ignore[misc]
-                    [summary],
-                    [[truth[prior.names.index(name)] for name in prior.free]],
-                    prior.distributions,
-                    rng,
-                    plane=prior.plane_columns,
-                )
-                rows[-1] = np.r_[one.best_log_likelihood, one.regions, one.tarp, one.quantiles[0]]
-        return {"rows": np.column_stack([cases.skies, cases.weights, rows])}
+        for row, summary in enumerate(self.subject.summarise(cases.vectors, model)):
+            with suppress(ValueError):
+                found = self._place(likelihood, summary, cases.truths[row], rng)
+                rows.append((cases.skies[row], cases.weights[row], *found))
+        columns = zip(fields(Located), zip(*rows, strict=True), strict=False)
+        return {f.name: np.array(x) for f, x in columns} | {
+            "lost": np.array(len(cases) - len(rows))
+        }
+
+    def _place(
+        self, likelihood: Likelihood, summary: Floats, truths: Floats, rng: np.random.Generator
+    ) -> tuple:
+        prior = self._prior(truths)
+        truth, plane = truths[[prior.names.index(n) for n in prior.free]], prior.plane_columns
+
+        def given(own: Floats, points: Floats) -> Floats:
+            return likelihood.log_likelihood(own, prior.complete(points))
+
+        one = truth_quantiles(given, [summary], [truth], prior.distributions, rng, plane=plane)
+        pulls = ((one.means - truth) / one.stds)[0, plane]
+        merit = figure_of_merit(one.covariances[0][np.ix_(plane, plane)])
+        return (
+            one.best_log_likelihood[0],
+            one.regions[0],
+            one.tarp[0],
+            one.quantiles[0],
+            pulls,
+            merit,
+        )
 
     def conclude(self, found: list[Weights], smallest_p: float) -> Iterator[Item]:
-        rows = np.vstack([part["rows"] for part in found[1:]])
-        resolved = np.isfinite(rows[:, 2])
-        if (lost := 1 - resolved.mean()) > _MOST_UNRESOLVED:
+        tried = sum(len(cases) for _, cases in self.subject.trials)
+        if (lost := sum(int(part["lost"]) for part in found[1:]) / tried) > _MOST_UNRESOLVED:
             detail = "The share of test posteriors too thin or curved for importance sampling."
             remedy = "Narrow the priors, or infer fewer parameters."
             yield self.at_most("coverage", lost, _MOST_UNRESOLVED, detail, remedy)
             return
-        skies, weights, best, regions, tarp, *ranks = rows[resolved].T
-        prior = self._prior(self.subject.trials[0][1].truths[0])
-        calibrated = partial(Calibration.of, weights=weights, skies=skies)
+        located, prior = Located.of(found[1:]), self._typical_prior
+        skies, best, calibrated = located.skies, located.best, located.calibrated
+        yield Row(_FORECAST, {"analysis": self.analysis} | located.cells(prior.plane))
         joint = {
-            f"region of {', '.join(prior.plane)}": calibrated(regions),
-            "TARP": calibrated(tarp),
+            f"region of {', '.join(prior.plane)}": calibrated(located.regions),
+            "TARP": calibrated(located.tarp),
         }
-        ranked = dict(zip(prior.free, map(calibrated, ranks), strict=True))
+        ranked = dict(zip(prior.free, map(calibrated, located.ranks.T), strict=True))
         central = {name: calibrated(abs(2 * one.levels - 1)) for name, one in ranked.items()}
         curves = joint | {f"ranks of {name}": one for name, one in ranked.items()}
         worst = min(curves, key=lambda name: curves[name].p_value)

@@ -64,10 +64,10 @@ class Subject(ABC):
     def likelihood(self) -> Likelihood:
         return self.model.likelihood()
 
-    def summarise(self, vectors: Floats) -> Floats:
+    def summarise(self, vectors: Floats, model: Model | None = None) -> Floats:
         whole = np.zeros((*vectors.shape[:-1], len(self.evidence.observed)))
         whole[..., self.entries] = vectors
-        return self.model.summarise(whole)
+        return (model or self.model).summarise(whole)
 
     def vectors_of(self, mocks: Mocks) -> Floats:
         return self.evidence.vectors_of(mocks)[:, self.entries]
