@@ -22,7 +22,7 @@ from hpcwl.inference.preparation import (
     sky_folds,
     table,
 )
-from hpcwl.inference.ridge import Ridge, Trend, fit_ridge
+from hpcwl.inference.ridge import Ridge, Trend, fit_ridge, monomial_factors, monomials
 
 _FOLDS = 5
 _AXES = 900
@@ -60,7 +60,8 @@ def train_joint(
     inputs, outputs = Standardiser.fit("vectors", data), Standardiser.fit_parameters(truths)
     x, y, folds = inputs(data), outputs(truths), sky_folds(skies, _FOLDS, rng)
     noise = Trend.fit(y, x, skies, rng)[1].std(0)
-    targets = _targets(y, table("nuisances", nuisances, len(skies)))
+    others = _standard(table("nuisances", nuisances, len(skies)))
+    targets = _targets(y, others)
     first = _first_layer(
         x, targets, y.shape[1], noise, np.asarray(groups)[inputs.varies], folds, rng
     )
@@ -69,8 +70,8 @@ def train_joint(
     error = np.linalg.cholesky(
         np.atleast_2d(np.cov((y - linear.out_of_fold).T)) + 1e-12 * np.eye(y.shape[1])
     )
-    held_out = held_out_mocks(skies, rng)
-    moved, at = _moved(first.out_of_fold[~held_out], y[~held_out], skies[~held_out], rng)
+    kept = ~(held_out := held_out_mocks(skies, rng))
+    moved, at = _moved(first.out_of_fold[kept], y[kept], others[kept], skies[kept], rng)
     features, known = np.vstack([first.out_of_fold[held_out], moved]), np.vstack([y[held_out], at])
     residuals = np.linalg.solve(error, (known - features @ linear.slope - linear.intercept).T).T
     # The linear estimates are inputs too, since the best correction depends on where they lie.
@@ -106,7 +107,7 @@ def _standard(values: Floats) -> Floats:
 
 def _targets(parameters: Floats, nuisances: Floats) -> Floats:
     """All that varies, and the products through which it could change the best estimate."""
-    known = np.hstack([parameters, _standard(nuisances)])
+    known = np.hstack([parameters, nuisances])
     pairs = combinations_with_replacement(range(known.shape[1]), 2)
     a, b = np.transpose([(a, b) for a, b in pairs if a < parameters.shape[1] or a == b])
     return np.hstack([known, _SECOND_ORDER * _standard(known[:, a] * known[:, b])])
@@ -156,13 +157,25 @@ def _first_layer(
 
 
 def _moved(
-    features: Floats, parameters: Floats, skies: Integers, rng: np.random.Generator
+    features: Floats,
+    parameters: Floats,
+    nuisances: Floats,
+    skies: Integers,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
-    """Copies of the mocks, each carried along the features' mean to nearby parameters."""
-    trend, _ = Trend.fit(parameters, features, skies, rng)
+    """Copies of the mocks, each carried along the features' mean to a nearby cosmology."""
+    factors = monomial_factors(parameters.shape[1])
+
+    def terms(at: Floats) -> Floats:
+        products = _SECOND_ORDER * at[:, None] * nuisances[..., None]
+        return np.hstack([monomials(at, factors), nuisances, products.reshape(len(at), -1)])
+
+    slope = fit_ridge(terms(parameters), features, sky_folds(skies, _FOLDS, rng)).slope
+    _, first, sky = np.unique(skies, return_index=True, return_inverse=True)
+    step = _STEP * (parameters == parameters[first[sky]]).all(0)  # The others are dense already.
+    low, width = parameters.min(0), np.ptp(parameters, axis=0) + 1e-100
     copies = min(-(-_MOVED_MOCKS // len(skies)), _MOST_COPIES)
-    low, high = parameters.min(0), parameters.max(0)
-    steps = np.tile(parameters, (copies, 1)) - low
-    steps += _STEP * rng.standard_normal(steps.shape)
-    at = high - abs(high - low - abs(steps) % (2 * (high - low) + 1e-100))  # Reflected at the ends.
-    return np.tile(features - trend(parameters), (copies, 1)) + trend(at), at
+    places = parameters - low + step * rng.standard_normal((copies, *parameters.shape))
+    places = low + width - abs(width - places % (2 * width))  # Reflected at both ends.
+    noise = features - terms(parameters) @ slope
+    return np.vstack([noise + terms(at) @ slope for at in places]), np.vstack([*places])

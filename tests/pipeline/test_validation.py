@@ -284,14 +284,14 @@ def test_checks_that_could_test_nothing_are_refused(tmp_path, change, key, words
 
 
 def test_the_curve_against_skies_ends_at_the_analysis_and_no_worse_than_it_starts(sound):
-    tables = load(sound.folder.path).summary["tables"]
+    tables = load(sound[1]).summary["tables"]
     (few, whole), forecasts = tables["sky_curve"], tables["test_posteriors"]
     assert (few["analysis"], few["skies"]) == ("neural", 16)
-    assert whole["skies"] == len(set(sound.plan.analyses["neural"].scattered.skies))
+    assert whole["skies"] == len(set(evidence_of(*sound).plan.analyses["neural"].scattered.skies))
     assert whole.items() >= forecasts[0].items()
     assert few["median FoM"] != whole["median FoM"] > 0.8 * few["median FoM"]
     # Both likelihoods see the same spectra, and the observation is a typical mock.
-    std = load(sound.folder.path).summary["analyses"]["neural"]["parameters"]["S8"]["std"]
+    std = load(sound[1]).summary["analyses"]["neural"]["parameters"]["S8"]["std"]
     assert whole["median FoM"] == pytest.approx(1 / std, rel=0.35)
     assert whole["median FoM"] == pytest.approx(forecasts[1]["median FoM"], rel=0.35)
     assert abs(whole["bias of S8"]) < 0.4

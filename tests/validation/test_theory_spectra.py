@@ -127,7 +127,7 @@ def test_gaussian_noise_has_its_analytic_shape(tmp_path):
     assert values["noise.variance E bins=2 arcmin=55"] == pytest.approx(expected / 4, rel=0.04)
     assert values["noise.skewness E bins=1 arcmin=55"] == pytest.approx(0, abs=0.07)
     assert values["noise.kurtosis E bins=1 arcmin=55"] == pytest.approx(3, abs=0.15)
-    assert values["noise.cdf E bins=2 arcmin=55 offset=-1"] == pytest.approx(0.841, abs=0.01)
+    assert values["noise.cdf E bins=2 arcmin=55 threshold=-1"] == pytest.approx(0.841, abs=0.01)
 
 
 FACTORS = {"alpha": [0.1, 0.0], "beta": [1.0, 2.0], "eta": [0.5, -1.0]}

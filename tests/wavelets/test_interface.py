@@ -153,7 +153,7 @@ def test_the_wisdom_of_the_process_survives():
         ({"scales": range(5)}, "scale 4 is too large.*up to 3"),
         ({"scales": [2, 1]}, r"\[2, 1\] are not increasing"),
         ({"scales": [-1]}, "from 0 up"),
-        ({"scales": [0.5]}, "integers"),
+        ({"scales": [float("nan")]}, "numbers"),
         ({"scales": []}, "one or more"),
         ({"scales": 3}, "such as range"),
         ({"shape": (32,)}, r"\(32,\) cannot hold"),

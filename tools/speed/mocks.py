@@ -98,13 +98,19 @@ def measuring(polygon: Path | None) -> Iterator[Row]:
     shear, noise = next(shear_maps(plan.survey, plan.suites["main"], [0], with_noise=True))
     layout, both = plan.survey.layout, np.concatenate([shear, noise])
     weights = layout.tiling.weight
-    _blocks(plan, layout, shear, noise)
-    ours_s, found = timed(lambda: _blocks(plan, layout, shear, noise))
+    found, ours = _blocks(plan, layout, shear, noise), []
+
+    def after_ours(call: Callable[[], object], repeats: int = 3) -> tuple[float, object]:
+        """Ours is timed before each part of theirs, so that both meet the same load."""
+        ours.append(timed(lambda: _blocks(plan, layout, shear, noise), 0)[0])
+        with memory_kept():
+            return timed(call, repeats)
+
     exact = _blocks(plan, replace(layout, exact=True), shear, noise)
     work, error = f"Measuring a DES mock, {len(weights)} patches", largest_error(found, exact)
-    work += f": {ours_s / unit_s():.0f} T"
     if not present("scattering"):
-        yield Row(work, ours_s, "itself", ours_s, None, error)
+        unit = after_ours(unit_s, 0)[1]
+        yield Row(f"{work}: {ours[0] / unit:.0f} T", ours[0], "60 T", 60 * unit, None, error)
         return
 
     def over_patches(prefix: str, each: list[Blocks]) -> Blocks:
@@ -113,22 +119,25 @@ def measuring(polygon: Path | None) -> Iterator[Row]:
 
     filters = full_filters("bump", weights.shape[1:], range(6), 3)
     codes = [cheng(filters, 0, weight, True) for weight in weights]
-    with memory_kept():
-        sphere_s, (theirs, patches) = timed(lambda: _plain_sphere(plan, both, _ducc0()))
-        k, n, cross = (part.swapaxes(0, 1) for part in np.split(patches, [4, 8]))
-        inputs = list(zip(codes, np.concatenate([k, cross], axis=1), strict=True))
-        scattering_s, each = timed(lambda: [code(maps) for code, maps in inputs])
-        theirs |= over_patches("scattering.", each)
-        torch_s, each = timed(lambda: [*map(torch_harmonics, [filters] * len(k), k, weights, n)], 1)
-        errors = f"{error}; {largest_error(theirs | over_patches('wph.', each), exact)}"
-        yield Row(work, ours_s, "ducc0, torch, Cheng", sphere_s + scattering_s + torch_s, 4, errors)
-        if present("pywph"):
-            sphere_s, (moments, _) = timed(lambda: _plain_sphere(plan, both, _healpy()))
-            calls = pywph_calls(128, 6)
-            pywph_s, _ = timed(lambda: [*map(calls, k[:PYWPH_PATCHES], n)], 1)
-            total_s = sphere_s + scattering_s + pywph_s * len(k) / PYWPH_PATCHES
-            errors = f"{error}; {largest_error(theirs | moments, exact)}"
-            yield Row(work, ours_s, "healpy, pywph, Cheng", total_s, 25, errors)
+    sphere_s, (theirs, patches) = after_ours(lambda: _plain_sphere(plan, both, _ducc0()))
+    k, n, cross = (part.swapaxes(0, 1) for part in np.split(patches, [4, 8]))
+    inputs = list(zip(codes, np.concatenate([k, cross], axis=1), strict=True))
+    scattering_s, each = after_ours(lambda: [code(maps) for code, maps in inputs])
+    theirs |= over_patches("scattering.", each)
+    torch_s, each = after_ours(
+        lambda: [*map(torch_harmonics, [filters] * len(k), k, weights, n)], 1
+    )
+    errors = f"{error}; {largest_error(theirs | over_patches('wph.', each), exact)}"
+    yield Row(
+        work, np.median(ours), "ducc0, torch, Cheng", sphere_s + scattering_s + torch_s, 4, errors
+    )
+    if present("pywph"):
+        sphere_s, (moments, _) = after_ours(lambda: _plain_sphere(plan, both, _healpy()))
+        calls = pywph_calls(128, 6)
+        pywph_s, _ = after_ours(lambda: [*map(calls, k[:PYWPH_PATCHES], n)], 1)
+        total_s = sphere_s + scattering_s + pywph_s * len(k) / PYWPH_PATCHES
+        errors = f"{error}; {largest_error(theirs | moments, exact)}"
+        yield Row(work, np.median(ours), "healpy, pywph, Cheng", total_s, 25, errors)
 
 
 def whole_des(polygon: Path | None) -> Iterator[Row]:

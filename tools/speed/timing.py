@@ -54,6 +54,16 @@ def timed(call: Callable[[], object], repeats: int = 3) -> tuple[float, object]:
     return min(times), result
 
 
+def in_turns(ours: Callable[[], object], theirs: Callable[[], object]) -> tuple[float, float]:
+    """Median times of warm calls. Taking turns lets a machine's changing load cancel in the ratio."""
+    times: list[tuple[float, float]] = []
+    while len(times) < 3 or np.sum(times) < _LONG_S:
+        own = timed(ours, 1)[0]
+        with memory_kept():
+            times.append((own, timed(theirs, 1)[0]))
+    return tuple(np.median(times, axis=0).tolist())
+
+
 def unit_s() -> float:
     """T: one ducc0 spin-0 synthesis at nside 512, lmax 1024, in single precision."""
     alm = gaussian_alm(np.ones(1025), np.random.default_rng(0))[None]

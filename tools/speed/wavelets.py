@@ -1,6 +1,7 @@
 """Scattering and phase harmonics of planar maps, beside Cheng's code, kymatio, pywph and torch."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations, product
 
@@ -10,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 import hpcwl
 from hpcwl.wavelets.filters import make_band
-from speed.timing import Row, largest_error, memory_kept, present, timed
+from speed.timing import Row, in_turns, largest_error, memory_kept, present, timed
 
 Blocks = dict[str, np.ndarray]
 # Shape, scales, orientations, whether j2 = j1 is kept, and whether there is a mask.
@@ -102,10 +103,21 @@ def scattering_blocks(out: object) -> Blocks:
     return {"s1": out.s1.mean(-1), "s2": offsets.mean(-1)}
 
 
-def _per_map(measure: Callable, maps: np.ndarray) -> tuple[float, Blocks]:
-    """At the better of a large batch and a small one."""
-    sizes = {len(maps), max(len(maps) // 4, 1)}
-    return min(timed(partial(measure, maps[:n]), 2)[0] / n for n in sizes), measure(maps[:1])
+@dataclass(frozen=True)
+class _Entrant:
+    """A code at the better of a large batch and a small one."""
+
+    name: str
+    call: Callable[[], object]
+    maps: int
+    seconds: float  # For each map, roughly.
+    first: Blocks
+
+    @classmethod
+    def of(cls, name: str, measure: Callable, maps: np.ndarray) -> "_Entrant":
+        sizes = {len(maps), max(len(maps) // 4, 1)}
+        seconds, n = min((timed(partial(measure, maps[:n]), 1)[0] / n, n) for n in sizes)
+        return cls(name, partial(measure, maps[:n]), n, seconds, measure(maps[:1]))
 
 
 def scattering() -> Iterator[Row]:
@@ -119,24 +131,25 @@ def scattering() -> Iterator[Row]:
             hpcwl.Scattering(shape, scales, count, "morlet", equal, flag) for flag in (False, True)
         )
         weight = None if mask is None else ours.prepare(mask)
-        ours_s, found = _per_map(lambda x, f=ours, w=weight: scattering_blocks(f(x, w)), maps)
+        own = _Entrant.of("", lambda x, f=ours, w=weight: scattering_blocks(f(x, w)), maps)
         rivals = []
         with memory_kept():
             if peers["scattering"]:
                 code = cheng(full_filters("morlet", shape, scales, count), scales[0], mask, equal)
                 for flag in False, True:
-                    rivals.append((*_per_map(partial(code, by_orientation=flag), maps), "Cheng"))
+                    rivals.append(_Entrant.of("Cheng", partial(code, by_orientation=flag), maps))
             if peers["kymatio"] and not equal and not scales[0]:
-                rivals.append((*_per_map(kymatio(shape, len(scales), count), maps), "kymatio"))
+                rivals.append(_Entrant.of("kymatio", kymatio(shape, len(scales), count), maps))
         if rivals:
-            theirs_s, theirs, name = min(rivals, key=lambda one: one[0])
+            best = min(rivals, key=lambda one: one.seconds)
+            ours_s, theirs_s = in_turns(own.call, best.call)
             truth = scattering_blocks(exact(maps[:1], mask))
             work = (
                 f"Scattering, {shape[0]} x {shape[1]}{', masked' * masked}, j {scales[0]}-"
                 f"{scales[-1]}, L {count}, j2 {'>=' if equal else '>'} j1"
             )
-            errors = "; ".join(largest_error(one, truth) for one in (found, theirs))
-            yield Row(work, ours_s, name, theirs_s, 3, errors)
+            errors = "; ".join(largest_error(one.first, truth) for one in (own, best))
+            yield Row(work, ours_s / own.maps, best.name, theirs_s / best.maps, 3, errors)
 
 
 def torch_harmonics(
@@ -198,17 +211,17 @@ def pywph_calls(side: int, scales: int) -> Callable:
 def harmonics() -> Iterator[Row]:
     maps, work = lognormal_maps((16, 4, 128, 128)), "WPH, 128 x 128, 4 bins, all pairs"
     ours = hpcwl.PhaseHarmonics((128, 128))
-    ours_s, found = _per_map(lambda x: vars(ours(x)), maps)
+    own = _Entrant.of("", lambda x: vars(ours(x)), maps)
     exact = {
         k: v[0] for k, v in vars(hpcwl.PhaseHarmonics((128, 128), exact=True)(maps[:1])).items()
     }
-    error = largest_error({name: values[0] for name, values in found.items()}, exact)
-    with memory_kept():
-        filters = full_filters("bump", (128, 128), range(6), 3)
-        seconds, theirs = timed(partial(torch_harmonics, filters, maps[0]), 10)
-    yield Row(work, ours_s, "batched torch", seconds, 3, f"{error}; {largest_error(theirs, exact)}")
+    error = largest_error({name: values[0] for name, values in own.first.items()}, exact)
+    plain = partial(torch_harmonics, full_filters("bump", (128, 128), range(6), 3), maps[0])
+    ours_s, theirs_s = in_turns(own.call, plain)
+    errors = f"{error}; {largest_error(plain(), exact)}"
+    yield Row(work, ours_s / own.maps, "batched torch", theirs_s, 3, errors)
     if present("pywph"):
-        with memory_kept():
-            seconds, s11 = timed(partial(pywph_calls(128, 6), maps[0]), 2)
-        theirs = largest_error({"s11": s11}, {"s11": exact["s11"].diagonal().T})
-        yield Row(work, ours_s, "pywph", seconds, 100, f"{error}; {theirs}")
+        published = partial(pywph_calls(128, 6), maps[0])
+        ours_s, theirs_s = in_turns(own.call, published)
+        theirs = largest_error({"s11": published()}, {"s11": exact["s11"].diagonal().T})
+        yield Row(work, ours_s / own.maps, "pywph", theirs_s, 100, f"{error}; {theirs}")
