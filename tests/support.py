@@ -103,7 +103,7 @@ def hpcwl(*arguments, ranks=None, status=0, timeout=300, **options):
     done = subprocess.run(
         command(*arguments, ranks=ranks), capture_output=True, text=True, timeout=timeout, **options
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert done.returncode in np.ravel(status), done.stdout + done.stderr
     return done.stdout + done.stderr
 
 

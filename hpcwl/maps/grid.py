@@ -21,7 +21,7 @@ def frame_at(ra: float, dec: float) -> Floats:
     return np.array([[out * x, out * y, z], [-y, x, 0.0], [-z * x, -z * y, out]])
 
 
-def _frame_towards(direction: Floats) -> Floats:
+def frame_towards(direction: Floats) -> Floats:
     x, y, z = direction
     return frame_at(np.arctan2(y, x), np.arctan2(z, np.hypot(x, y)))
 
@@ -45,14 +45,14 @@ class Grid:
     @classmethod
     def around(cls, points: Floats, pixel_arcmin: float, margin_arcmin: float) -> "Grid":
         """The grid, north up and quick to transform, that holds unit vectors (n, 3)."""
-        frame = _frame_towards(points.mean(0))
+        frame = frame_towards(points.mean(0))
         if (points @ frame[0]).min() < np.cos(np.radians(LARGEST_RADIUS_DEG)):
             raise ValueError(
                 f"a field reaches over {LARGEST_RADIUS_DEG} degrees from its centre, which is "
                 "too far for a flat map. Split it, or use the sphere."
             )
         xy = _projected(frame, points)
-        frame = _frame_towards(np.r_[1, (xy.min(1) + xy.max(1)) / 2] @ frame)
+        frame = frame_towards(np.r_[1, (xy.min(1) + xy.max(1)) / 2] @ frame)
         half_arcmin = 60 * np.degrees(abs(_projected(frame, points)).max(1)) + margin_arcmin
         nx, ny = np.floor(2 * half_arcmin / pixel_arcmin) + 1
         if nx * ny > MOST_PIXELS:

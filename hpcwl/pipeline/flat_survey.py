@@ -16,8 +16,9 @@ from hpcwl.pipeline import catalogue
 from hpcwl.pipeline.catalogue import Mapper
 from hpcwl.pipeline.survey import BuiltSurvey, redshifts
 from hpcwl.streams import stream
-from hpcwl.survey.fields import Field, PlacedGalaxies, flat_layout, made_up, make_field, placed
+from hpcwl.survey.fields import Field, PlacedGalaxies, flat_layout, make_field, placed
 from hpcwl.survey.footprint import box_width_deg
+from hpcwl.survey.made_up import made_up
 
 _FOOTPRINT_NSIDE = 128
 _MOST_MADE_UP_GALAXIES = 300_000_000

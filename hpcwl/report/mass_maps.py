@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from hpcwl.arrays import Flags, Floats, Ints, Singles
-from hpcwl.maps.grid import frame_at
+from hpcwl.maps.grid import frame_towards
 from hpcwl.report.style import PAGE_INCH, panels
 
 _WIDTH_INCH, _MOST_FIELDS = 9, 12
@@ -77,7 +77,7 @@ def footprint_maps(modes: Mapping[str, Singles], nside: int, pixels: Ints) -> Fi
     """Full-sky maps on a footprint's `pixels`, in an equal-area projection about its middle."""
     points = np.transpose(hp.pix2vec(nside, pixels[:: len(pixels) // 20_000 + 1]))
     middle = points.mean(0) if np.linalg.norm(points.mean(0)) > 0.05 else np.array([1.0, 0, 0])
-    frame = frame_at(np.arctan2(middle[1], middle[0]), np.arctan2(middle[2], np.hypot(*middle[:2])))
+    frame = frame_towards(middle)
     along, *across = frame @ points.T
     spans = across * np.sqrt(2 / np.maximum(1 + along, 1e-9))
     x, y = (np.linspace(span.min() - 0.04, span.max() + 0.04, 600) for span in spans)

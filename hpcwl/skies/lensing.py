@@ -14,7 +14,7 @@ import numpy as np
 from scipy.integrate import cumulative_simpson
 
 from hpcwl.arrays import Floats, Ints
-from hpcwl.theory.cosmology import HUBBLE_DISTANCE_MPC_H, Background
+from hpcwl.theory.cosmology import Background
 
 C1_RHO_CRIT = 0.01388
 PIVOT_REDSHIFT = 0.62
@@ -37,8 +37,7 @@ class BornLens:
 
     @classmethod
     def of(cls, space: Background, z_edges: Floats) -> "BornLens":
-        cosmology, chi = space.cosmology, space.distance_mpc
-        strength = 1.5 * cosmology.Omega_m * (cosmology.h / HUBBLE_DISTANCE_MPC_H) ** 2
+        strength, chi = space.cosmology.lensing_per_mpc2, space.distance_mpc
         integrands = strength * (1 + space.z) * np.array([chi, chi**2])
         return cls(space, z_edges, cumulative_simpson(integrands, x=chi, initial=0))
 

@@ -10,12 +10,10 @@ from hpcwl.arrays import Flags, Floats, Ints, Singles
 from hpcwl.lazy import healpy as hp
 from hpcwl.maps.flat import FlatLayout, Shear, convolved, gaussian_window
 from hpcwl.maps.grid import Grid, field_numbers
-from hpcwl.survey.footprint import box_width_deg, in_box
-from hpcwl.survey.shapes import Galaxies, Shapes, made_up_galaxies_per_effective, made_up_shapes
+from hpcwl.survey.shapes import Galaxies, Shapes
 
 # The empty margin, in units of the smoothing, keeps opposite edges from mixing.
-_MARGIN = 2.5
-_HOLE_RADII_ARCMIN = 1.0, 8.0
+MARGIN = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +75,7 @@ def placed(
     numbers = field_numbers(galaxies.points)
     for number in range(numbers.max() + 1):
         members = numbers == number
-        grid = Grid.around(galaxies.points[members], pixel_arcmin, _MARGIN * smooth_arcmin)
+        grid = Grid.around(galaxies.points[members], pixel_arcmin, MARGIN * smooth_arcmin)
         yield on_grid(galaxies, grid, members)
 
 
@@ -87,41 +85,6 @@ def on_grid(galaxies: Galaxies, grid: Grid, members: Flags | None = None) -> Pla
     points = galaxies.points[members]
     shapes = galaxies.shapes[members].turned(grid.shear_phase(points))
     return PlacedGalaxies(grid, grid.pixels(points), shapes)
-
-
-def made_up(
-    box_deg: Sequence[float],
-    *,
-    pixel_arcmin: float,
-    smooth_arcmin: float,
-    density_arcmin2: Floats,
-    sigma_e: Floats,
-    holes: float,
-    rng: np.random.Generator,
-) -> PlacedGalaxies:
-    """Unclustered galaxies of given effective densities in a box, less a share lost to holes."""
-    ra_deg = box_deg[0] + box_width_deg(box_deg) * np.linspace(0, 1, 33)
-    outline = hp.ang2vec(np.tile(ra_deg, 2), np.repeat(box_deg[2:], 33), lonlat=True)
-    grid = Grid.around(outline, pixel_arcmin, _MARGIN * smooth_arcmin)
-    inside = in_box(box_deg, *hp.vec2ang(grid.points(), lonlat=True)) & ~_holes(grid, holes, rng)
-    expected = density_arcmin2 * made_up_galaxies_per_effective() * pixel_arcmin**2
-    counts = rng.poisson(expected[:, None], (len(expected), inside.sum()))
-    pixel = np.repeat(np.tile(np.flatnonzero(inside), len(counts)), counts.ravel())
-    bins = np.repeat(np.arange(len(counts)), counts.sum(1))
-    return PlacedGalaxies(grid, pixel, made_up_shapes(bins, sigma_e, rng))
-
-
-def _holes(grid: Grid, share: float, rng: np.random.Generator) -> Flags:
-    """Discs such as bright stars leave, with equal areas lost in each octave of radius."""
-    lost = np.zeros(grid.shape, bool)
-    y, x = np.ogrid[: grid.shape[0], : grid.shape[1]]
-    while lost.mean() < share:
-        for u, row, column in rng.random((16, 3)) * (1, *grid.shape):
-            low, high = np.array(_HOLE_RADII_ARCMIN) ** -2
-            radius = (low + u * (high - low)) ** -0.5 / grid.pixel_arcmin
-            rows = slice(max(int(row - radius), 0), int(row + radius) + 2)
-            lost[rows] |= np.hypot(y[rows] - row, x - column) < radius
-    return lost.ravel()
 
 
 def make_field(

@@ -6,14 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcwl.arrays import Floats, Ints
+from hpcwl.arrays import Floats
 from hpcwl.lazy import healpy as hp
 
 # (Q, U) over (e1, e2), for each convention of signs.
 SIGNS = {"healpix": (1, 1), "des": (-1, 1), "hsc": (-1, -1), "iau": (1, -1)}
 _PER_GALAXY = "e", "weight", "bin", "e_rms", "e_error", "m", "c"
-# Of the variance of a made-up galaxy's distortion; the rest is measurement error, as in HSC.
-_INTRINSIC_SHARE = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,35 +70,3 @@ class Galaxies:
     def points(self) -> Floats:
         """Unit vectors (n, 3)."""
         return hp.ang2vec(self.ra_deg, self.dec_deg, lonlat=True).reshape(-1, 3)
-
-
-def made_up_shapes(bins: Ints, sigma_e: Floats, rng: np.random.Generator) -> Shapes:
-    """Distortions whose shear noise is about `sigma_e` per component in each bin.
-
-    Their sizes only are meaningful, since mocks rotate them.
-    """
-    # The scatter s of a distortion solves s = 2 sigma_e (1 - e_rms^2).
-    scatter = 4 * sigma_e / (1 + np.sqrt(1 + 16 * _INTRINSIC_SHARE * sigma_e**2))
-    variance = (scatter**2).astype(np.float32)[bins]
-    spread = _INTRINSIC_SHARE + (1 - _INTRINSIC_SHARE) * rng.standard_exponential(len(bins), "f4")
-    # Squared intrinsic moduli follow a beta distribution, which keeps them below 1.
-    mean_square = 2 * _INTRINSIC_SHARE * variance
-    intrinsic = np.sqrt(1 - rng.random(len(bins), "f4") ** (mean_square / (1 - mean_square)))
-    zeros = np.zeros(len(bins), np.float32)
-    return Shapes(
-        e=intrinsic * np.sqrt(spread / _INTRINSIC_SHARE),
-        weight=1 / spread,
-        bin=bins,
-        e_rms=np.sqrt(_INTRINSIC_SHARE * variance),
-        e_error=np.sqrt(np.maximum(spread - _INTRINSIC_SHARE, 0) * variance),
-        m=zeros,
-        c=zeros,
-        distortion=True,
-    )
-
-
-def made_up_galaxies_per_effective() -> float:
-    """How many such galaxies count as one, given their unequal weights."""
-    nodes, shares = np.polynomial.laguerre.laggauss(20)
-    weight = 1 / (_INTRINSIC_SHARE + (1 - _INTRINSIC_SHARE) * nodes)
-    return float(shares @ weight**2 / (shares @ weight) ** 2)

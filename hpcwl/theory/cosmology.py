@@ -37,6 +37,11 @@ class Cosmology:
     def sigma_8(self) -> float:
         return self.S8 / (self.Omega_m / 0.3) ** 0.5
 
+    @property
+    def lensing_per_mpc2(self) -> float:
+        """3/2 Omega_m (H0 / c)^2."""
+        return 1.5 * self.Omega_m * (self.h / HUBBLE_DISTANCE_MPC_H) ** 2
+
 
 @dataclass(frozen=True)
 class Background:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcwl.arrays import Floats
-from hpcwl.theory.cosmology import HUBBLE_DISTANCE_MPC_H, Background, MatterPower
+from hpcwl.theory.cosmology import Background, MatterPower
 
 _SLABS = 100
 
@@ -53,13 +53,13 @@ class LightCone:
 
         `aligned` is their intrinsic shear per unit tidal field.
         """
-        cosmology, middle = self.space.cosmology, (self.z_edges[1:] + self.z_edges[:-1]) / 2
+        middle = (self.z_edges[1:] + self.z_edges[:-1]) / 2
         chi, thickness = (
             self.space.distance_at(middle),
             np.diff(self.space.distance_at(self.z_edges)),
         )
         efficiency = np.maximum(1 - chi[:, None] / self.space.distance_at(z), 0) @ share
-        strength = 1.5 * cosmology.Omega_m * (cosmology.h / HUBBLE_DISTANCE_MPC_H) ** 2
+        strength = self.space.cosmology.lensing_per_mpc2
         own = np.histogram(z, self.z_edges, weights=share * aligned)[0]
         return strength * (1 + middle) * chi * thickness * efficiency + own
 

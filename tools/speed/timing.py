@@ -55,7 +55,7 @@ def timed(call: Callable[[], object], repeats: int = 3) -> tuple[float, object]:
 
 
 def in_turns(ours: Callable[[], object], theirs: Callable[[], object]) -> tuple[float, float]:
-    """Median times of warm calls. Taking turns lets a machine's changing load cancel in the ratio."""
+    """Median times of warm calls. In turns, a machine's changing load cancels in the ratio."""
     times: list[tuple[float, float]] = []
     while len(times) < 3 or np.sum(times) < _LONG_S:
         own = timed(ours, 1)[0]
