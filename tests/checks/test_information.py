@@ -20,7 +20,6 @@ STEPS = {
             "statistics": [*PAPER, "scattering"],
             "compressor": "neural",
             "split": "draws",
-            "compressor_share": 0.5,
         },
         "joint": {"statistics": [*PAPER, "scattering"]},
         "spectra": {"statistics": ["moments", "wph", "power", "scattering"]},
@@ -37,7 +36,11 @@ STEPS = {
 def compared(name):
     """Rows by analysis, after a run of the deck with its steps and further seeds."""
     deck = tomllib.loads((DECKS / f"{name}.toml").read_text())
-    deck["analyses"] |= STEPS[name] | {
+    steps = {
+        key: one if "compressor" in one else deck["analyses"]["best"] | one
+        for key, one in STEPS[name].items()
+    }
+    deck["analyses"] |= steps | {
         f"{key}_{seed}": deck["analyses"][key] | {"training_seed": seed}
         for key in ("paper", "best")
         for seed in SEEDS[1:]
