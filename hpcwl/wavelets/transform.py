@@ -13,13 +13,15 @@ from hpcwl.wavelets import fft, kernels
 from hpcwl.wavelets.filters import Band, Pair
 from hpcwl.wavelets.kernels import Floats, Indices
 
-# Pixels transformed at once: enough to hide Python's overhead, few enough to stay in cache.
+# Pixels of maps, and of their complex fields, that are transformed at once: enough to hide
+# Python's overhead, few enough for all the buffers of a step to stay in the second-level cache.
 BATCH_PIXELS = 2 * 128 * 128
+_FIELD_PIXELS = 3 * 128 * 64
 
 
 def batch_size(grid: Pair, count: int) -> int:
     """How many fields to transform at once, when they usually come `count` at a time."""
-    most = max(3 * BATCH_PIXELS // 2 // (grid[0] * grid[1]), 1)
+    most = max(_FIELD_PIXELS // (grid[0] * grid[1]), 1)
     return max(size for size in range(1, most + 1) if count % size == 0)
 
 
