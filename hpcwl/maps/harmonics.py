@@ -9,7 +9,8 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import ducc0
@@ -17,6 +18,7 @@ import numpy as np
 
 from hpcwl import compiled, threads
 from hpcwl.arrays import Alm, Floats, Ints, Singles
+from hpcwl.maps import belt
 from hpcwl.maps.base import MODES, Mode
 from hpcwl.maps.rings import Legendre, Rings
 
@@ -63,10 +65,39 @@ class Band:
 
     def to_pixels(self, values: Legendre, turn: float = 0.0, out: Singles | None = None) -> Singles:
         """Maps (fields, pixels) from (fields, the band's rings, m), `turn` radians further east."""
-        return ducc0.sht.leg2map(leg=values, map=out, **self._layout(turn))
+        out = np.empty((len(values), self.size), np.float32) if out is None else out
+        for part, rings, pixels in self._parts:
+            if part._is_belt(values.shape[-1] - 1):
+                rows = out[:, pixels].reshape(len(out), -1, 4 * self.nside, copy=False)
+                belt.to_pixels(values[:, rings], part._own("phi0") + turn, rows)
+            else:
+                ducc0.sht.leg2map(leg=values[:, rings], map=out[:, pixels], **part._layout(turn))
+        return out
 
     def from_pixels(self, maps: Singles, lmax: int) -> Legendre:
-        return ducc0.sht.map2leg(map=maps, mmax=lmax, **self._layout(0.0))
+        out = np.empty((len(maps), self.end - self.first, lmax + 1), np.complex64)
+        for part, rings, pixels in self._parts:
+            if part._is_belt(lmax):
+                rows = maps[:, pixels].reshape(len(maps), -1, 4 * self.nside)
+                belt.from_pixels(rows, part._own("phi0"), out[:, rings])
+            else:
+                layout = part._layout(0.0)
+                ducc0.sht.map2leg(map=maps[:, pixels], mmax=lmax, leg=out[:, rings], **layout)
+        return out
+
+    @cached_property
+    def _parts(self) -> list[tuple["Band", slice, slice]]:
+        """Its shares of the two caps and the belt, each with its rings and pixels in this band."""
+        edges = np.clip([0, self.nside - 1, 3 * self.nside, 4 * self.nside], self.first, self.end)
+        parts = []
+        for first, end in pairwise(np.unique(edges).tolist()):
+            part, rings = Band(self.nside, first, end), slice(first - self.first, end - self.first)
+            start = part.start - self.start
+            parts.append((part, rings, slice(start, start + part.size)))
+        return parts
+
+    def _is_belt(self, lmax: int) -> bool:
+        return self.nside - 1 <= self.first < 3 * self.nside and lmax <= 2 * self.nside
 
     def _layout(self, turn: float) -> dict[str, Any]:
         return {

@@ -16,7 +16,7 @@ from hpcwl.wavelets.kernels import Floats, Indices
 # Pixels of maps, and of their complex fields, that are transformed at once: enough to hide
 # Python's overhead, few enough for all the buffers of a step to stay in the second-level cache.
 BATCH_PIXELS = 2 * 128 * 128
-_FIELD_PIXELS = 3 * 128 * 64
+_FIELD_PIXELS = 128 * 128
 
 
 def batch_size(grid: Pair, count: int) -> int:
