@@ -129,13 +129,7 @@ def _check_fiducial(
     if varying := [name for name in {*COSMOLOGICAL, *emulated} if suite.varies(name)]:
         cause = f'suite "{suite.name}" varies {", ".join(sorted(varying))}.'
         raise refuse(where, cause, "Fix the cosmology and the emulated parameters in it.")
-    known = {
-        *plan.parameters,
-        "sigma_8",
-        "nz_realisation",
-        *(["S8"] if "sigma_8" in emulated else []),
-    }
-    stored = [name for name in suite.parameters.dtype.names or () if name not in known]
+    stored = suite.beside(plan.parameters)
     if lost := [
         name for name in stored if plan.varied.suite.varies(name) and not suite.varies(name)
     ]:

@@ -118,6 +118,11 @@ class SuitePlan:
         # Conversions between S8 and sigma_8 leave rounding errors in a fixed value.
         return bool(np.ptp(self.parameters[name]) > 1e-12)
 
+    def beside(self, inferred: Sequence[str]) -> list[str]:
+        """The stored numbers that are neither among the `inferred` nor follow from them."""
+        known = {*inferred, "sigma_8", "nz_realisation", *(["S8"] * ("sigma_8" in inferred))}
+        return [name for name in self.parameters.dtype.names or () if name not in known]
+
     def drawn_from(self, name: str) -> Spread | None:
         """A varying parameter's distribution, unless a table or anything else sets it."""
         spread = self.options.parameters.get(name)

@@ -164,8 +164,11 @@ class _Trainer:
 
     def _joint(self, mocks: Mocks) -> Weights:
         analysis, labels = self.analysis, self.plan.vector.labels
-        known = {*analysis.parameters, *mocks.shared_values, "sigma_8", "nz_realisation"}
-        others = [name for name in mocks.suite.parameters.dtype.names or () if name not in known]
+        others = [
+            name
+            for name in mocks.suite.beside(analysis.parameters)
+            if name not in mocks.shared_values
+        ]
         return train_joint(
             self._vectors(mocks, analysis.entries),
             mocks.values(analysis.parameters),
