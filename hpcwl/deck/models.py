@@ -116,10 +116,13 @@ class Analysis(Options):
     compressor: Literal["joint", "linear", "moped", "neural"] = "joint"
     """One network over all statistics, a ridge regression, plain MOPED, or the DES paper's network
     for each statistic and parameter."""
-    split: Literal["skies", "draws"] = "skies"
-    """Train compressor and likelihood on different skies, or on different draws as the paper."""
+    split: Literal["folds", "skies", "draws"] | None = None
+    """What keeps the likelihood from the compressor's own mocks: five compressors that each leave
+    out a fold of skies (the default for "joint"), other skies, or other draws as in the paper."""
     compressor_share: float = Field(0.5, ge=0.1, le=0.9)
-    """The share of skies or draws that trains the compressor."""
+    """The share of skies or draws that trains the compressor; with folds, only that of checks."""
+    tempered: bool = True
+    """Neural: widen the likelihood by as much as its held-out skies show it to be too narrow."""
     test_share: float = Field(0.15, ge=0, le=0.5)
     """Neural: the share of skies kept out of training for coverage, if that makes 8 or more."""
     test_suite: Name | None = None

@@ -9,7 +9,7 @@ from zuko.mixtures import GMM
 
 from hpcwl.inference.baseline import Baseline
 from hpcwl.inference.layers import save_layers
-from hpcwl.inference.likelihood import MEMBERS
+from hpcwl.inference.likelihood import MEMBERS, UNSEEN
 from hpcwl.inference.preparation import Integers, Weights, held_out_mocks, table
 from hpcwl.inference.training import export, fit, initialise
 
@@ -48,12 +48,14 @@ def train_member(
     device: str,
     max_epochs: int = 300,
     split_seed: int = 0,
+    tempered: bool = True,
 ) -> Weights:
     """Learn p(summaries (n, k) | parameters (n, p)) with one of `MEMBERS`.
 
     `split_seed` alone decides which skies are held out, and must be the same for all members of
     an ensemble. Beside the model, the result holds `held_out_skies`, `held_out_loss` (their
-    mean negative log-likelihood) and `epochs` (0 if training did not improve on the baseline).
+    mean negative log density), `epochs` (0 if training did not improve on the baseline) and, if
+    `tempered`, those skies' mocks, which set the power of the stack.
     """
     if name not in MEMBERS:
         raise ValueError(f'Unknown density estimator "{name}". Use one of {", ".join(MEMBERS)}.')
@@ -89,4 +91,6 @@ def train_member(
     }
     for prefix, network in networks.items():
         weights |= save_layers(export(network), prefix)
+    if tempered:
+        weights |= zip(UNSEEN, (data[held_out], truths[held_out], skies[held_out]), strict=True)
     return weights

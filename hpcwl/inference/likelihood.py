@@ -5,6 +5,7 @@ overhead would exceed the arithmetic. The formulae follow zuko's parametrisation
 """
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from itertools import count, takewhile
 
 import numpy as np
@@ -15,8 +16,10 @@ from hpcwl.arrays import Floats
 from hpcwl.inference.baseline import Baseline
 from hpcwl.inference.layers import Layers, forward, load_layers
 from hpcwl.inference.preparation import Weights, finite
+from hpcwl.inference.tempering import tempering_power
 
 MEMBERS = ("mdn2", "mdn3", "maf2", "maf3")
+UNSEEN = ("unseen_summaries", "unseen_parameters", "unseen_skies")
 
 # Zuko's floor on a mixture's scales, and its soft bound on a flow's log scales.
 _MIN_SCALE = 1e-6
@@ -126,14 +129,28 @@ class StackedLikelihood:
         self._estimators = [_estimator(member) for member in members]
         self._log_weights = log_softmax([-float(member["held_out_loss"]) for member in members])
         self.stacking_weights: Floats = np.exp(self._log_weights)
+        self._first = members[0]
+
+    @cached_property
+    def power(self) -> float:
+        """That of the tempering, if the members kept their held-out mocks; otherwise 1."""
+        if "unseen_skies" not in self._first:
+            return 1.0
+        summaries, truths, skies = (self._first[key] for key in UNSEEN)
+        scatter = self._baseline.parameters.scale
+        return tempering_power(partial(self.log_density, summaries), truths, scatter, skies)
 
     def log_likelihood(
         self, summary: ArrayLike, parameters: ArrayLike, averaged: int = 1
     ) -> Floats:
-        """The log density (n,) of one summary (k,), or of n summaries, at parameters (n, p).
+        """The tempered `log_density`.
 
         A mean of `averaged` mocks counts as one: the widths here do not depend on the misfit.
         """
+        return self.power * self.log_density(summary, parameters)
+
+    def log_density(self, summary: ArrayLike, parameters: ArrayLike) -> Floats:
+        """(n,) for one summary (k,), or for n summaries, at parameters (n, p)."""
         data, points = finite("summary", summary), finite("parameters", parameters)
         if points.ndim != 2 or data.shape[:-1] not in ((), (len(points),)):
             raise ValueError(

@@ -23,7 +23,10 @@ _FEWEST_SKIES = 4
 
 @dataclass(frozen=True)
 class NeuralMocks:
-    """The mocks that train a compressor, and the others that train the likelihood."""
+    """The mocks that train a compressor, and the others that train the likelihood.
+
+    A split by folds trains both on all of them, and leaves these two sets to the checks.
+    """
 
     compressor: Mocks
     likelihood: Mocks
@@ -140,7 +143,10 @@ def _for_its_likelihood(options: Analysis, own: Analysis, where: Callable[[str],
             raise refuse(
                 where(key), "needs the Gaussian likelihood.", 'Add likelihood = "gaussian".'
             )
-    return options.model_copy(update={"responses": {}, "corrections": ()})
+    split = options.split or ("folds" if options.compressor == "joint" else "skies")
+    if (split, options.compressor) == ("folds", "neural"):
+        raise refuse(where("split"), "cannot fold the paper's compressor.", 'Use "skies".')
+    return options.model_copy(update={"responses": {}, "corrections": (), "split": split})
 
 
 def _names(label: Label) -> tuple[str, str]:
@@ -300,14 +306,14 @@ def _split(where: str, options: Analysis, suite: SuitePlan, usable: Flags) -> Ne
     if suite.matched:
         cause = f'suite "{suite.name}" is matched, so its mocks do not show their own scatter.'
         raise refuse(where, cause, "Train a neural likelihood on an unmatched suite.")
-    by = "sky" if options.split == "skies" else "draw"
+    by, unit = ("draw", "draws") if options.split == "draws" else ("sky", "skies")
     for_compressor = even_share(suite.index[by], options.compressor_share)
     for role, rows in ("compressor", for_compressor), ("likelihood", ~for_compressor):
         if (skies := len(np.unique(suite.index["sky"][usable & rows]))) < _FEWEST_SKIES:
             raise refuse(
                 where,
                 f"leaves {skies} skies to train the {role}, which needs {_FEWEST_SKIES}.",
-                f"Give suites.{suite.name} more {options.split}.",
+                f"Give suites.{suite.name} more {unit}.",
             )
     return NeuralMocks(
         Mocks(suite, np.flatnonzero(usable & for_compressor)),

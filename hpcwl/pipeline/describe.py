@@ -50,6 +50,11 @@ def _analysis(analysis: AnalysisPlan) -> str:
     mocks, entries = analysis.mocks, sum(map(len, analysis.groups))
     line = f"analysis {analysis.name}: {entries} entries for {', '.join(analysis.parameters)}; "
     tests = f"; {len(analysis.tests.rows)} can test it" if analysis.tests else ""
+    if isinstance(mocks, NeuralMocks) and analysis.options.split == "folds":
+        return line + (
+            f"{len(analysis.scattered.rows)} mocks train the {analysis.options.compressor} "
+            f"compressor in folds, and the likelihood{tests}"
+        )
     if isinstance(mocks, NeuralMocks):
         return line + (
             f"{len(mocks.compressor.rows)} mocks train the {analysis.options.compressor} "

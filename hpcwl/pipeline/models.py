@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcwl.arrays import Floats
+from hpcwl.arrays import Floats, Ints
 from hpcwl.errors import refuse
 from hpcwl.formats.files import read_record, replacing, require_version, write_json
 from hpcwl.inference.compression import compress
@@ -46,12 +46,24 @@ class Compressor:
 
     file: str
     entries: list[int]
+    fold: list[int] | None = None  # The skies that it left out, if it is one of a set of folds.
 
 
-def summarise(folder: Path, compressors: Sequence[Compressor], vectors: np.ndarray) -> Floats:
-    """The stacked summaries (..., k) of whole data vectors (..., entries)."""
+def summarise(
+    folder: Path, compressors: Sequence[Compressor], vectors: np.ndarray, skies: Ints | None = None
+) -> Floats:
+    """The summaries (..., k) of whole data vectors (..., entries): stacked, or averaged over folds.
+
+    Given the `skies` of mocks of the training suite, each gets the fold that never saw it.
+    """
     parts = [compress(load_weights(folder / c.file), vectors[..., c.entries]) for c in compressors]
-    return np.concatenate(parts, axis=-1)
+    if compressors[0].fold is None:
+        return np.concatenate(parts, axis=-1)
+    summaries = np.mean(parts, axis=0)
+    for compressor, part in zip(compressors, parts, strict=True) if skies is not None else ():
+        own = np.isin(skies, compressor.fold)
+        summaries[own] = part[own]
+    return summaries
 
 
 @dataclass(frozen=True)
@@ -82,10 +94,10 @@ class Model:
         compressors = [Compressor(**one) for one in index["compressors"]]
         return cls(folder, index["parameters"], compressors, index["members"], index["entries"])
 
-    def summarise(self, vectors: np.ndarray) -> Floats:
+    def summarise(self, vectors: np.ndarray, skies: Ints | None = None) -> Floats:
         if self.entries:
             return vectors[..., self.entries].astype(np.float64)
-        return summarise(self.folder, self.compressors, vectors)
+        return summarise(self.folder, self.compressors, vectors, skies)
 
     def weights(self) -> list[Weights]:
         return [load_weights(self.folder / file) for file in self.members]

@@ -23,7 +23,7 @@ from hpcwl.report.content import Check, Item, Picture, Row, Skipped, Table, of_k
 from hpcwl.report.page import page
 from hpcwl.report.style import save_picture
 
-_GAUSSIAN_FIELDS = "best_fit", "p_value", "left_out_error"
+_LIKELIHOOD_FIELDS = "tempering_power", "best_fit", "p_value", "left_out_error"
 _LOGNORMAL = "Rests on lognormal skies: their spectra are right, their higher moments only roughly."
 _IN_ONE_CORNER = 6
 _CONSTRAINTS = Table("constraints", "constraints", "Posteriors of the observation")
@@ -96,7 +96,7 @@ def _results(evidence: Evidence) -> dict[str, dict[str, Any]]:
         else:
             samples = read_samples(evidence.folder / f"chains/{name}")
             result = constraints.constraints(samples, _truth(evidence))
-        results[name] = result | {key: record[key] for key in _GAUSSIAN_FIELDS if key in record}
+        results[name] = result | {key: record[key] for key in _LIKELIHOOD_FIELDS if key in record}
     return results
 
 

@@ -91,7 +91,10 @@ def run_chain(
         "averaged": plan.averaged,
     }
     if not isinstance(likelihood, GaussianLikelihood):
-        return record | {"stacking_weights": likelihood.stacking_weights.tolist()}
+        return record | {
+            "stacking_weights": likelihood.stacking_weights.tolist(),
+            "tempering_power": likelihood.power,
+        }
     start = chain.samples[chain.log_posterior.argmax()]
     best = best_fit(log_likelihood, prior.distributions, start, chain.samples.std(axis=0))
     chi_squared = float(likelihood.chi_squared(summary, prior.complete(best[None]))[0])

@@ -31,6 +31,7 @@ from hpcwl.streams import stream
 
 # Raise this with any change to the code that trains other models from the same mocks.
 TRAINING_NUMERICS = 1
+_FOLDS = 5
 
 
 class Training(NamedTuple):
@@ -112,28 +113,39 @@ class _Trainer:
         return Model(self.folder, list(mocks.parameters), [], [file], entries.tolist())
 
     def neural(self, mocks: NeuralMocks, compressor_jobs: Jobs, member_jobs: Jobs) -> Model:
+        options, unseen = self.analysis.options, mocks.likelihood
+        if options.split == "folds":
+            unseen, compressors = self.analysis.scattered, []
+            for fold in range(_FOLDS):
+                skies = np.unique(unseen.skies)[fold::_FOLDS]
+                rest = Mocks(unseen.suite, unseen.rows[~np.isin(unseen.skies, skies)])
+                (one,) = self._compressors(rest, compressor_jobs)
+                compressors.append(replace(one, fold=skies.tolist()))
+        else:
+            compressors = self._compressors(mocks.compressor, compressor_jobs)
+        source = digest(self._digest(unseen), compressors, options.max_epochs, options.tempered)
+        files = {f"{name}-{source}.npz": name for name in MEMBERS}
+        for file, name in files.items():
+            member_jobs[file] = partial(self._member, unseen, name, compressors)
+        return Model(self.folder, list(self.analysis.parameters), compressors, list(files))
+
+    def _compressors(self, mocks: Mocks, jobs: Jobs) -> list[Compressor]:
         analysis, epochs = self.analysis, self.analysis.options.max_epochs
-        source, compressors = self._digest(mocks.compressor), []
+        source, compressors = self._digest(mocks), []
         if (kind := analysis.options.compressor) == "joint":
             file = f"joint-{digest(source, analysis.parameters, epochs, *analysis.groups)}.npz"
-            compressor_jobs[file] = partial(self._joint, mocks.compressor)
+            jobs[file] = partial(self._joint, mocks)
             compressors.append(Compressor(file, analysis.entries.tolist()))
         elif kind != "neural":
             file = f"{kind}-{digest(source, analysis.parameters, *analysis.groups)}.npz"
-            compressor_jobs[file] = partial(self._linear, mocks.compressor)
+            jobs[file] = partial(self._linear, mocks)
             compressors.append(Compressor(file, analysis.entries.tolist()))
         else:
             for entries, name in product(analysis.groups, analysis.parameters):
                 file = f"network-{name}-{digest(source, entries, epochs)}.npz"
-                compressor_jobs[file] = partial(
-                    self._network, mocks.compressor, entries, name, epochs=epochs
-                )
+                jobs[file] = partial(self._network, mocks, entries, name, epochs=epochs)
                 compressors.append(Compressor(file, entries.tolist()))
-        source = digest(self._digest(mocks.likelihood), compressors, epochs)
-        files = {f"{name}-{source}.npz": name for name in MEMBERS}
-        for file, name in files.items():
-            member_jobs[file] = partial(self._member, mocks.likelihood, name, compressors)
-        return Model(self.folder, list(analysis.parameters), compressors, list(files))
+        return compressors
 
     @property
     def _seed(self) -> int:
@@ -196,11 +208,12 @@ class _Trainer:
 
         return train_member(
             name,
-            summarise(self.folder, compressors, self._rows(mocks)),
+            summarise(self.folder, compressors, self._rows(mocks), mocks.skies),
             mocks.values(self.analysis.parameters),
             mocks.skies,
             stream(self._seed, name, "density estimator"),
             device=self.device(),
             max_epochs=self.analysis.options.max_epochs,
             split_seed=self._seed,
+            tempered=self.analysis.options.tempered,
         )

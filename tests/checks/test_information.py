@@ -12,14 +12,15 @@ from hpcwl import load
 
 pytestmark = pytest.mark.slow
 SEEDS = None, 1, 2
+ONE_COMPRESSOR = {"split": "skies", "compressor_share": 0.65}
 PAPER = ["moments", "wph.s00", "wph.s01", "wph.c01"]
 # Each step keeps all that went before, except that joined maps take the place of cross-maps.
 STEPS = {
     "information": {
-        "paper_by_draws": {
+        "untempered": {
             "statistics": [*PAPER, "scattering"],
             "compressor": "neural",
-            "split": "draws",
+            "tempered": False,
         },
         "joint": {"statistics": [*PAPER, "scattering"]},
         "spectra": {"statistics": ["moments", "wph", "power", "scattering"]},
@@ -28,16 +29,18 @@ STEPS = {
         "moduli": {
             "statistics": ["moments", "wph", "power", "joined", "fine", "scattering_spectra"]
         },
+        "morphology": {},
     },
-    "hsc_information": {"joint": {"statistics": ["scattering"]}},
+    "hsc_information": {"joint": {"statistics": ["scattering"]}, "statistics": {}},
 }
 
 
 def compared(name):
     """Rows by analysis, after a run of the deck with its steps and further seeds."""
     deck = tomllib.loads((DECKS / f"{name}.toml").read_text())
+    # Steps have one compressor; the folds of `best` are the last of them.
     steps = {
-        key: one if "compressor" in one else deck["analyses"]["best"] | one
+        key: one if "compressor" in one else deck["analyses"]["best"] | ONE_COMPRESSOR | one
         for key, one in STEPS[name].items()
     }
     deck["analyses"] |= steps | {

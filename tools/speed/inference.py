@@ -36,15 +36,16 @@ def posterior(deck: Path) -> Iterator[Row]:
     analysis = next(iter(plan.analyses.values()))
     vectors = store.vectors(folder / "mocks.h5", np.arange(plan.mock_count))
     summarise = Model.load(folder / "models", analysis.name).summarise
+    mocks = analysis.mocks.likelihood
     (x, theta), (x_test, theta_test) = (
-        (summarise(plan.vectors_of(mocks, vectors)), mocks.values(analysis.parameters))
-        for mocks in (analysis.mocks.likelihood, analysis.tests)
+        (summarise(plan.vectors_of(one, vectors), one.skies), one.values(analysis.parameters))
+        for one in (mocks, analysis.tests)
     )
     observed = x_test[np.argmin(np.sum(((theta_test - theta.mean(0)) / theta.std(0)) ** 2, 1))]
     low, high, rng = theta.min(0), theta.max(0), np.random.default_rng(0)
 
     torch.optim.Adam([torch.zeros(1)])  # Its imports would count against whichever came first.
-    start, skies = time.process_time(), analysis.mocks.likelihood.skies
+    start, skies = time.process_time(), mocks.skies
     ours = StackedLikelihood([train_member(m, x, theta, skies, rng, device="cpu") for m in MEMBERS])
     chain = sample_posterior(
         partial(ours.log_likelihood, observed),
@@ -59,7 +60,7 @@ def posterior(deck: Path) -> Iterator[Row]:
     with memory_kept(), TemporaryDirectory() as logs, chdir(logs), redirect_stdout(StringIO()):
         theirs, theirs_s = _by_sbi(*tensors)
     test_x, test_theta = torch.tensor(x_test).float(), torch.tensor(theta_test).float()
-    losses = -ours.log_likelihood(x_test, theta_test).mean(), theirs.loss(test_x, test_theta).mean()
+    losses = -ours.log_density(x_test, theta_test).mean(), theirs.loss(test_x, test_theta).mean()
     work = f"The likelihood of {len(x)} mocks, and {EFFECTIVE_SAMPLES:,} effective samples"
     yield Row(work, ours_s, "sbi", theirs_s, 3, "test loss {:.2f}; {:.2f}".format(*losses))
 

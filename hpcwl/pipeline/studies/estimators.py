@@ -58,7 +58,7 @@ class Members(AnalysisStudy):
     def _compressors(self) -> Weights:
         subject = self.subject
         moped = subject.compressed_by(train_moped, np.arange(len(subject.labels)))
-        both = subject.gaussian_of(subject.summarise), moped
+        both = subject.compressed_as_trained(), moped
         return self._compared(
             [partial(one.log_likelihood, one.summarise(subject.observed)) for one in both]
         )
@@ -81,7 +81,6 @@ class Members(AnalysisStudy):
             }
             yield Row(_COMPRESSORS, {"analysis": self.analysis, "compressor": name} | cells)
         (cases,) = subject.unseen
-        summaries = subject.summarise(np.vstack([cases.vectors, subject.observed]))
         blocks = [
             subject.evidence.plan.vector.labels[group[0]].name for group in subject.plan.groups
         ]
@@ -96,8 +95,8 @@ class Members(AnalysisStudy):
                 subject.prior.names,
                 blocks if names[0] == "neural" else [""],
                 cases.truths,
-                summaries[:-1],
-                None if self.evidence.blind else summaries[-1],
+                subject.summarise(cases.vectors, skies=cases.skies),
+                None if self.evidence.blind else subject.summarise(subject.observed),
             ),
             self.analysis,
         )

@@ -64,10 +64,12 @@ class Subject(ABC):
     def likelihood(self) -> Likelihood:
         return self.model.likelihood()
 
-    def summarise(self, vectors: Floats, model: Model | None = None) -> Floats:
+    def summarise(
+        self, vectors: Floats, model: Model | None = None, skies: Ints | None = None
+    ) -> Floats:
         whole = np.zeros((*vectors.shape[:-1], len(self.evidence.observed)))
         whole[..., self.entries] = vectors
-        return (model or self.model).summarise(whole)
+        return (model or self.model).summarise(whole, skies)
 
     def vectors_of(self, mocks: Mocks) -> Floats:
         return self.evidence.vectors_of(mocks)[:, self.entries]
@@ -171,10 +173,18 @@ class NeuralSubject(Subject):
         weights = train(
             cases.vectors[:, kept], cases.truths, cases.skies, rng=self.rng("surrogate")
         )
-        return self.gaussian_of(lambda vectors: compress(weights, vectors[..., kept]))
+        return self._gaussian_of(lambda vectors: compress(weights, vectors[..., kept]))
 
-    def gaussian_of(self, summarise: Callable[[Floats], Floats]) -> Surrogate:
-        cases = self.cases(self.mocks.likelihood.spread(_MOST_IN_SAMPLE))
+    def compressed_as_trained(self) -> Surrogate:
+        fitted = self._gaussian_of(partial(self.summarise, skies=self._for_gaussians.skies))
+        return replace(fitted, summarise=self.summarise)
+
+    @cached_property
+    def _for_gaussians(self) -> Mocks:
+        return self.mocks.likelihood.spread(_MOST_IN_SAMPLE)
+
+    def _gaussian_of(self, summarise: Callable[[Floats], Floats]) -> Surrogate:
+        cases = self.cases(self._for_gaussians)
         return Surrogate.fit(summarise, cases.vectors, cases.truths, cases.skies, self.rng("trend"))
 
 
