@@ -2,7 +2,7 @@
 
 Errors in its dependence on the parameters look like information. For a true likelihood, the
 variance of the score at the truth equals the mean curvature. Their ratio on unseen mocks is the
-magnitude adjustment of Pauli, Racugno & Ventura (2011).
+magnitude adjustment that is usual for composite likelihoods.
 """
 
 from collections.abc import Callable

@@ -59,6 +59,8 @@ def test_the_emulator_and_the_neural_likelihood_agree():
         'observation={suite = "test", skies = "all"}',
         'analyses={emulator = {}, neural = {likelihood = "neural", suite = "unmatched"}}',
         "inference.responses={}",
+        'inference.compressor="linear"',
+        "inference.tempered=false",
         "inference.priors={}",
     )
     print(resumed(DECKS / "hsc_quickstart.toml", "hsc_quickstart", *settings))

@@ -43,7 +43,11 @@ def test_table_5_is_calibrated_and_theory_agrees(summary):
 def test_the_scale_cut_that_is_found_passes_when_it_is_run(summary, tmp_path):
     (cut,), folder = summary["tables"]["scale_cuts"], shutil.copytree(FOLDER, tmp_path / "run")
     options = cut["options"].replace("\n", ", ")
-    only = f'analyses={{cut = {{suite = "plain", {options}}}}}', "validation={}", "inference={}"
+    only = (
+        f'analyses={{cut = {{suite = "plain", {options}}}}}',
+        "validation={}",
+        'inference={compressor = "linear", tempered = false}',
+    )
     hpcwl("run", DECK, "-o", folder, *(part for one in only for part in ("--set", one)), ranks=2)
     print(cut, load(folder).summary["tables"]["contaminations"])
 

@@ -71,7 +71,7 @@ def test_small_suites_with_shared_noise_are_calibrated():
     for _ in range(6):
         likelihood = StackedLikelihood(ensemble(*suite(60, 10)))
         for summary, truth in zip(*suite(250, 1)[:2], strict=True):
-            posterior = np.exp(likelihood.log_likelihood(summary, grid))
+            posterior = np.exp(likelihood.log_density(summary, grid))
             below = np.clip((truth[0] - grid[:, 0]) / 0.01 + 0.5, 0, 1)
             distances.append(abs(np.average(below, weights=posterior) - 0.5))
     # Three standard errors of 1500 test mocks and six training suites.
@@ -85,7 +85,7 @@ def test_members_learn_skewed_noise_and_numpy_agrees_with_zuko(name, features):
     summaries, parameters, skies = skewed_suite(np.random.default_rng(2), features)
     member = train(name, summaries, parameters, skies, max_epochs=30)
     held_out = np.isin(skies, member["held_out_skies"])
-    values = StackedLikelihood([member]).log_likelihood(summaries[held_out], parameters[held_out])
+    values = StackedLikelihood([member]).log_density(summaries[held_out], parameters[held_out])
     assert -values.mean() == pytest.approx(member["held_out_loss"], abs=1e-5)
     if name.startswith("mdn") or features > 1:  # An affine flow of one feature stays Gaussian.
         baseline = train(name, summaries, parameters, skies, max_epochs=0)
@@ -98,10 +98,26 @@ def test_stack_is_a_normalised_mixture_weighted_by_held_out_loss():
     weights = np.exp([-member["held_out_loss"] for member in members])
     np.testing.assert_allclose(likelihood.stacking_weights, weights / weights.sum())
     summaries, parameters = np.linspace(0, 8, 4001)[:, None], np.full((4001, 2), 1.8)
-    density = np.exp(likelihood.log_likelihood(summaries, parameters))
-    parts = [StackedLikelihood([m]).log_likelihood(summaries, parameters) for m in members]
+    density = np.exp(likelihood.log_density(summaries, parameters))
+    parts = [StackedLikelihood([m]).log_density(summaries, parameters) for m in members]
     np.testing.assert_allclose(density, likelihood.stacking_weights @ np.exp(parts), atol=1e-12)
     assert density.sum() * 0.002 == pytest.approx(1, abs=1e-4)
+
+
+def test_a_stack_is_tempered_by_its_held_out_skies_unless_that_is_turned_off():
+    rng, skies = np.random.default_rng(7), np.arange(3000) // 10
+    parameters = rng.uniform(-1, 1, (3000, 2))
+    noise = rng.normal(0, 0.02, (3000, 2))
+    plain = train("maf2", parameters + noise, parameters, skies, max_epochs=0)
+    assert StackedLikelihood([plain]).power > 0.95
+    noise[np.isin(skies, plain["held_out_skies"])] *= 2
+    data = parameters + noise, parameters
+    on, off = (
+        StackedLikelihood([train("maf2", *data, skies, max_epochs=0, tempered=flag)])
+        for flag in (True, False)
+    )
+    assert on.power == pytest.approx(1 / 4, rel=0.15)
+    np.testing.assert_allclose(on.log_likelihood(*data), on.power * off.log_likelihood(*data))
 
 
 def test_scatter_that_grows_with_a_parameter_is_learnt():
@@ -110,7 +126,7 @@ def test_scatter_that_grows_with_a_parameter_is_learnt():
     scatter = 0.1 * np.exp(0.7 * parameters)
     summaries = rng.normal(parameters**3, scatter)
     member = train("maf2", summaries, parameters, np.arange(2000) // 10)
-    learnt = StackedLikelihood([member]).log_likelihood(summaries, parameters)
+    learnt = StackedLikelihood([member]).log_density(summaries, parameters)
     exact = norm.logpdf(summaries, parameters**3, scatter)[:, 0]
     assert np.mean(np.abs(learnt - exact)) < 0.08
 
@@ -123,7 +139,7 @@ def test_many_nearly_collinear_summaries():
     noise = rng.multivariate_normal(np.zeros(28), covariance, 6000)
     summaries = parameters @ response + noise
     members = ensemble(summaries[:5000], parameters[:5000], np.arange(5000) // 10, max_epochs=2)
-    learnt = StackedLikelihood(members).log_likelihood(summaries[5000:], parameters[5000:])
+    learnt = StackedLikelihood(members).log_density(summaries[5000:], parameters[5000:])
     assert abs(np.mean(multivariate_normal(cov=covariance).logpdf(noise[5000:]) - learnt)) < 0.15
 
 
@@ -200,7 +216,7 @@ def test_draws_follow_the_density(name):
     axis = np.linspace(1.9, 4.2, 240)
     grid = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
     at = np.full_like(grid, 1.5)
-    density = np.exp(likelihood.log_likelihood(grid, at))
+    density = np.exp(likelihood.log_density(grid, at))
     residuals = likelihood.residuals(grid, at)
     drawn = likelihood.draw_residuals(at, np.random.default_rng(0))
     for corner in [-0.5, 9], [9, -0.5], [0, 0], [1, -1], [1.5, 1.5]:

@@ -17,6 +17,8 @@ from sample_files import write_cosmogrid, write_gower_street, write_metacal
 from support import DECKS, command, hpcwl, stored
 
 from hpcwl import load
+from hpcwl.inference.compression import compress
+from hpcwl.pipeline.models import Model, load_weights
 
 SMOKE = DECKS / "smoke.toml"
 QUICK = 'validation.skip=["fit", "bins", "nulls", "estimators", "contents"]'
@@ -60,6 +62,20 @@ def test_the_summary_agrees_with_getdist_and_the_store(finished):
         assert file.attrs["format_version"] == 1
     for path in (finished / "models").glob("*.npz"):
         assert all(array.dtype.kind in "fiub" for array in np.load(path).values())
+
+
+def test_each_training_mock_is_summarised_by_the_fold_that_left_its_sky_out(finished):
+    model, skies = Model.load(finished / "models", "all"), stored(finished, "index")["sky"]
+    assert sorted(sky for one in model.compressors for sky in one.fold) == list(range(1, 9))
+    vectors = stored(finished)
+    summaries, each = model.summarise(vectors, skies), []
+    for one in model.compressors:
+        weights, unseen = load_weights(model.folder / one.file), np.isin(skies, one.fold)
+        each.append(compress(weights, vectors[:, one.entries]))
+        np.testing.assert_array_equal(summaries[unseen], each[-1][unseen])
+        seen = stored(finished, "parameters")["S8"][~unseen & (skies > 0)]
+        assert weights["output_mean"][1] == pytest.approx(seen.mean())
+    np.testing.assert_allclose(model.summarise(vectors), np.mean(each, 0))
 
 
 def test_training_on_one_rank_from_the_filled_in_deck_gives_the_same_posterior(finished, folder):

@@ -35,10 +35,11 @@ def test_its_chains_and_likelihoods_open_and_agree(folder):
         )
 
 
-def test_its_deck_resumes_with_the_same_mocks_models_and_posterior(folder):
+def test_its_deck_resumes_with_the_same_mocks_compressors_and_posterior(folder):
     before, vectors = load(folder).summary["analyses"], stored(folder)
     said = hpcwl("run", folder / "deck.toml", "-o", folder, "--until", "sample")
-    assert [line.split(":")[0] for line in said.splitlines() if "to do" in line] == ["chains"]
+    redone = [line.split(":")[0] for line in said.splitlines() if "to do" in line]
+    assert redone == ["likelihoods", "chains"]
     assert stored(folder).tobytes() == vectors.tobytes()
     for name, result in before.items():
         found, was = load(folder).chain(name)["S8"], result["parameters"]["S8"]
