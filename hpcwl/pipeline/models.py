@@ -60,9 +60,10 @@ def summarise(
     if compressors[0].fold is None:
         return np.concatenate(parts, axis=-1)
     summaries = np.mean(parts, axis=0)
-    for compressor, part in zip(compressors, parts, strict=True) if skies is not None else ():
-        own = np.isin(skies, compressor.fold)
-        summaries[own] = part[own]
+    if skies is not None:
+        for compressor, part in zip(compressors, parts, strict=True):
+            own = np.isin(skies, compressor.fold or [])
+            summaries[own] = part[own]
     return summaries
 
 

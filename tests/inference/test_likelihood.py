@@ -109,7 +109,7 @@ def test_a_stack_is_tempered_by_its_held_out_skies_unless_that_is_turned_off():
     parameters = rng.uniform(-1, 1, (3000, 2))
     noise = rng.normal(0, 0.02, (3000, 2))
     plain = train("maf2", parameters + noise, parameters, skies, max_epochs=0)
-    assert StackedLikelihood([plain]).power > 0.95
+    assert StackedLikelihood([plain]).power > 0.9  # Its 600 held-out mocks scatter by 4%.
     noise[np.isin(skies, plain["held_out_skies"])] *= 2
     data = parameters + noise, parameters
     on, off = (
@@ -162,6 +162,7 @@ def test_held_out_skies_do_not_enter_the_fit():
     summaries[np.isin(skies, before["held_out_skies"])] += 5
     after = train("maf2", summaries, parameters, skies, max_epochs=0)
     assert after.pop("held_out_loss") > before.pop("held_out_loss") + 100
+    np.testing.assert_allclose(after.pop("unseen_summaries"), before.pop("unseen_summaries") + 5)
     np.testing.assert_equal(after, before)
 
 
