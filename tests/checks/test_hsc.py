@@ -58,6 +58,7 @@ def test_the_emulator_and_the_neural_likelihood_agree():
         'suites.test={kind = "lognormal", shells = 12, skies = 40, placements = 1}',
         'observation={suite = "test", skies = "all"}',
         'analyses={emulator = {}, neural = {likelihood = "neural", suite = "unmatched"}}',
+        'inference.statistics=["scattering"]',
         "inference.responses={}",
         'inference.compressor="linear"',
         "inference.tempered=false",
