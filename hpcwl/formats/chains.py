@@ -1,6 +1,6 @@
 """Chains as GetDist text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +40,14 @@ def write_chain(
     with replacing(root.with_suffix(".txt")) as scratch:
         header = " ".join(["weight", "minus_log_posterior", *samples])
         np.savetxt(scratch, np.column_stack(columns), fmt="%.9g", header=header)
+
+
+def merged(names: Collection[str], others: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each of `others` that GetDist would take for a further part of the chain of a name."""
+    for other in others:
+        name, _, number = other.rpartition("_")
+        if number.isdecimal() and name in names:
+            yield name, other
 
 
 def remove_chain(root: Path) -> None:

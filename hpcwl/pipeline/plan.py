@@ -13,6 +13,7 @@ from hpcwl.deck.models import Deck
 from hpcwl.deck.statistics import Statistics
 from hpcwl.deck.survey import FlatMapping, SphereMapping
 from hpcwl.errors import InputError, Problem, collecting, explained, refuse
+from hpcwl.formats.chains import merged
 from hpcwl.maps.base import Layout, MassMaps
 from hpcwl.maps.harmonics import check_band_limit
 from hpcwl.pipeline.analyses import AnalysisPlan, plan_analysis
@@ -205,6 +206,10 @@ def _analyses(
             analyses[name] = plan_analysis(
                 name, own, deck.inference, suites, vector.labels, held_out, layout.sky_fraction
             )
+    for name, other in merged(deck.analyses, deck.analyses):
+        cause = f'would have its chain merged with that of "{name}" by GetDist.'
+        remedy = f'Rename it "{other.replace("_", "-")}".'
+        problems.append(Problem(f"analyses.{other}", cause, remedy))
     inferred = dict.fromkeys(name for one in analyses.values() for name in one.parameters)
     if analyses and len(analyses) == len(deck.analyses):
         problems += [

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from hpcwl.arrays import Floats
-from hpcwl.formats.chains import remove_chain, write_chain
+from hpcwl.errors import refuse
+from hpcwl.formats.chains import merged, remove_chain, write_chain
 from hpcwl.inference.gaussian import GaussianLikelihood
 from hpcwl.inference.priors import with_derived
 from hpcwl.inference.sampling import Chain, best_fit, sample_posterior
@@ -36,6 +37,10 @@ def sample(plan: Plan, observed: Floats, blind: bool, folder: RunFolder, team: T
         }
 
     def stale() -> list[str]:
+        present = (path.stem for path in (folder / "chains").glob("*.txt"))
+        for name, other in merged(plan.analyses, present):
+            cause = f'is an earlier chain, which GetDist would merge with that of "{name}".'
+            raise refuse(folder / f"chains/{other}.txt", cause, "Rename, move or delete it.")
         names = [
             name
             for name, analysis in plan.analyses.items()

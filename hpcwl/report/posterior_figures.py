@@ -88,9 +88,7 @@ def sky_curve(curves: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
     merit.set(xlabel="training skies", ylabel="median figure of merit", xscale="log", ylim=0)
     merit.set_xticks(counts, map(str, counts))
     merit.set_xticks([], minor=True)
-    covered.set(
-        xlabel="training skies", ylabel="truths in regions of 68%, in per cent", ylim=(0, 100)
-    )
+    covered.set(xlabel="training skies", ylabel="truths in 68% regions (%)", ylim=(0, 100))
     figure.legend(loc="outside right upper")
     return figure
 

@@ -44,7 +44,7 @@ def compared(name):
         for key, one in STEPS[name].items()
     }
     deck["analyses"] |= steps | {
-        f"{key}_{seed}": deck["analyses"][key] | {"training_seed": seed}
+        f"{key}-{seed}": deck["analyses"][key] | {"training_seed": seed}
         for key in ("paper", "best")
         for seed in SEEDS[1:]
     }
@@ -68,7 +68,7 @@ def compared(name):
 @pytest.mark.parametrize(("name", "least"), [("information", 1.5), ("hsc_information", 1.0)])
 def test_best_beats_the_papers_recipe_and_is_calibrated(name, least):
     rows = compared(name)
-    paper, best = ([rows[f"{k}_{s}" if s else k] for s in SEEDS] for k in ("paper", "best"))
+    paper, best = ([rows[f"{k}-{s}" if s else k] for s in SEEDS] for k in ("paper", "best"))
     ratios = [
         ours["median FoM"] / theirs["median FoM"] for ours, theirs in zip(best, paper, strict=True)
     ]

@@ -66,6 +66,12 @@ def test_every_problem_is_reported_at_once_and_nothing_is_written(tmp_path):
         (SOUND | {"observation": {"suite": "main", "draws": [1]}}, "observation.draws", "0 to 0"),
         (SOUND | {"inference": {"statistics": ["wph"]}}, "inference.statistics", "not measured"),
         (SOUND | {"inference": {"parameters": ["w"]}}, "inference.parameters", "is fixed"),
+        (SOUND | {"analyses": {"a": {}, "a_2": {}, "b_2": {}}}, "analyses.a_2", '"a-2"'),
+        (
+            SOUND | {"inference": {"split": "folds", "compressor": "neural"}},
+            "inference.split",
+            "fold",
+        ),
         (SOUND | {"inference": {"split": "draws"}}, "analyses.a", "more draws"),
         (SOUND | {"inference": {"priors": {"s8": 0.8}}}, "inference.priors.s8", 'mean "S8"'),
         (SOUND | {"analyses": {"a": {"priors": {"h": 0.7}}}}, "analyses.a.priors.h", "no effect"),

@@ -129,6 +129,13 @@ def test_no_file_of_the_users_is_overwritten_and_no_stale_summary_stays(folder, 
     assert not (folder / "summary.json").exists()
 
 
+def test_an_earlier_chain_that_getdist_would_merge_is_refused(folder):
+    shutil.copy(folder / "chains/all.txt", folder / "chains/all_2.txt")
+    both = loadMCSamples(str(folder / "chains/all"), no_cache=True)
+    assert both.numrows == 2 * len(load(folder).chain("all")["S8"])
+    assert "all_2.txt" in hpcwl("run", SMOKE, "-o", folder, status=2)
+
+
 def test_an_unconverged_chain_fails_its_check_with_all_output_written(folder):
     said = hpcwl(
         "run",
