@@ -71,7 +71,7 @@ def test_small_suites_with_shared_noise_are_calibrated():
     for _ in range(6):
         likelihood = StackedLikelihood(ensemble(*suite(60, 10)))
         for summary, truth in zip(*suite(250, 1)[:2], strict=True):
-            posterior = np.exp(likelihood.log_density(summary, grid))
+            posterior = np.exp(likelihood.log_likelihood(summary, grid))
             below = np.clip((truth[0] - grid[:, 0]) / 0.01 + 0.5, 0, 1)
             distances.append(abs(np.average(below, weights=posterior) - 0.5))
     # Three standard errors of 1500 test mocks and six training suites.
