@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import tomli_w
 
 STATISTICS = "moments", "power", "wph", "scattering", "scattering_spectra", "morphology"
-CASES = ["64x4", "256x1", "256x4", "256x10", "1024x4", "1024x1", "2048x1"]
+CASES = ["64x4", "256x1", "256x4", "256x10", "1024x4", "2048x1"]
 
 
 def write_deck(path: Path, nside: int, bins: int, skies: int) -> Path:

@@ -67,6 +67,13 @@ class AnalysisPlan:
             return self.mocks.fiducial
         return Mocks(self.suite, np.union1d(self.mocks.compressor.rows, self.mocks.likelihood.rows))
 
+    @property
+    def for_likelihood(self) -> Mocks:
+        """The mocks that the likelihood learns from."""
+        if isinstance(self.mocks, GaussianMocks) or self.options.split == "folds":
+            return self.scattered
+        return self.mocks.likelihood
+
 
 def plan_analysis(
     name: str,

@@ -113,9 +113,9 @@ class _Trainer:
         return Model(self.folder, list(mocks.parameters), [], [file], entries.tolist())
 
     def neural(self, mocks: NeuralMocks, compressor_jobs: Jobs, member_jobs: Jobs) -> Model:
-        options, unseen = self.analysis.options, mocks.likelihood
+        options, unseen = self.analysis.options, self.analysis.for_likelihood
         if options.split == "folds":
-            unseen, compressors = self.analysis.scattered, []
+            compressors = []
             for fold in range(_FOLDS):
                 skies = np.unique(unseen.skies)[fold::_FOLDS]
                 rest = Mocks(unseen.suite, unseen.rows[~np.isin(unseen.skies, skies)])
@@ -176,11 +176,8 @@ class _Trainer:
 
     def _joint(self, mocks: Mocks) -> Weights:
         analysis, labels = self.analysis, self.plan.vector.labels
-        others = [
-            name
-            for name in mocks.suite.beside(analysis.parameters)
-            if name not in mocks.shared_values
-        ]
+        shared = mocks.shared_values
+        others = [name for name in mocks.suite.beside(analysis.parameters) if name not in shared]
         return train_joint(
             self._vectors(mocks, analysis.entries),
             mocks.values(analysis.parameters),

@@ -194,7 +194,7 @@ class PhaseHarmonics(WaveletStatistic[list[Level]]):
             same[1],
         )
         if patches.noise is not None:
-            noise = self._scratch("fields", (count, pixels))  # The fields are no longer needed.
+            noise = self._scratch("fields", (count, pixels))  # Reuses the fields' buffer.
             for first in layer.batches(patches.noise, self._offsets[j], jobs):
                 kernels.keep_modulus(layer.fields, weights, which, first, sums, noise[first:])
 

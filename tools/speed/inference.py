@@ -36,7 +36,7 @@ def posterior(deck: Path) -> Iterator[Row]:
     analysis = next(iter(plan.analyses.values()))
     vectors = store.vectors(folder / "mocks.h5", np.arange(plan.mock_count))
     summarise = Model.load(folder / "models", analysis.name).summarise
-    mocks = analysis.scattered if analysis.options.split == "folds" else analysis.mocks.likelihood
+    mocks = analysis.for_likelihood
     (x, theta), (x_test, theta_test) = (
         (summarise(plan.vectors_of(one, vectors), one.skies), one.values(analysis.parameters))
         for one in (mocks, analysis.tests)
